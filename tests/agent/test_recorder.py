@@ -168,8 +168,8 @@ def test_it_uses_the_workloads_cupti_and_gives_way_to_its_profiler(cuda, stand_i
     assert (during["severity"], after["severity"]) == ("warning", "error")
 
 
-def test_cupti_is_never_switched_off_under_a_launch_or_a_callback(cuda, stand_in):
-    """The real CUPTI crashes the workload in about one such window in 400, and the stand-in in every one."""
+def test_the_recorder_keeps_apart_the_calls_on_which_cupti_crashes(cuda, stand_in):
+    """pause.c lists them. The real CUPTI crashes the workload by chance, and the stand-in every time."""
     cuda(touchy=1)
     with Live(*SIDECAR, *LIVE, "--no-sample", "dram", "--", stand_in.with_cupti, "serve", "4") as server:
         for _ in range(3):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.command import bundles, only_bundle, sidecar
+from tests.support.command import bundles, eventually, only_bundle, sidecar
 from tests.support.compose import COMPOSE, GPU, write
 from tests.support.gpu import BYTES_A_ROUND, MARKS, TRUTH, per_model
 
@@ -31,3 +31,10 @@ def test_the_other_modes(project, gpu_image, mode, words):
     result = sidecar("run", "--strict", "--mode", mode, "--", *COMPOSE, *words)
     assert result.returncode == 0, result.stderr
     assert only_bundle().summary[mode]
+
+
+def test_mode_live_records_a_service_that_is_up(project, gpu_image):
+    write(gpu_image, models={"command": "three_models threads 1000000", "init": True, **GPU})
+    assert sidecar("run", "--mode", "live", "--", *COMPOSE, "up", "-d").returncode == 0
+    eventually(lambda: not sidecar("capture", "models", "--duration=1s", "--strict").returncode)
+    assert (per_model(bundles()[-1]).keys(), bundles()[-1].codes) == (TRUTH.keys(), set())

@@ -46,13 +46,23 @@ def test_sampled_traffic_is_the_truth(gpu_image, mode):
         assert per_model(bundle) == {name: count * ROUNDS // 20 for name, count in TRUTH.items()}
 
 
-def test_watch_beside_what_already_runs(programs):
-    with Live(programs["three_models"], "threads", 10**6):
+def test_watch_of_an_idle_gpu_is_a_good_capture_with_no_traffic():
+    result = sidecar("watch", "--strict", "--duration", "2s", "--refresh", "1s")
+    print(result.stdout, result.stderr)
+    summary = only_bundle().summary
+    assert (result.returncode, [each["code"] for each in summary["findings"]]) == (0, ["gpu-idle"])
+    assert (summary["memory"]["dram_bytes_per_s"] < 1e8, summary["watch"]["gap_count"]) == (True, 0)
+
+
+def test_watch_beside_what_already_runs(gpu_image, container_name):
+    with Live(*RUN, "--init", "--name", container_name, gpu_image, "three_models", "threads", 10**6):
         result = sidecar("watch", "--strict", "--duration", "4s", "--refresh", "1s")
     assert result.returncode == 0, result.stderr
     print(result.stdout, result.stderr)
     assert max(map(float, re.findall(r"([\d.]+)% of peak", result.stdout))) > 50
-    assert only_bundle().summary["watch"]["source"] == "counters"
+    summary = only_bundle().summary
+    assert summary["watch"]["source"] == "counters"
+    assert summary["gpu"]["devices"][0]["users"] == [f"container {container_name}"]
 
 
 @pytest.mark.parametrize(

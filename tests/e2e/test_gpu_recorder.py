@@ -41,12 +41,35 @@ def test_a_server_with_a_graph_keeps_its_tokens_through_many_windows():
     assert [(each.codes, each.summary["gpu"]["kernel_count"] > 0) for each in bundles()[:20]] == [(set(), True)] * 20
 
 
-def test_thousands_of_windows_under_two_busy_threads_crash_nothing(programs):
+@pytest.mark.parametrize(("work", "least"), [("launches", 1000), ("graphs", 1000), ("streams", 1000), ("waits", 20)])
+def test_a_stream_of_windows_under_two_busy_threads_crashes_nothing(programs, work, least):
     assert not call("cc", "-O2", "-c", *REPOSITORY.glob("sidecar/agent/native/recorder/*.c")).returncode
     sources = [WORKLOADS / "fast_windows.cu", *Path().glob("*.o")]
     assert not call("nvcc", "-arch=native", "-o", "windows", *sources, "-ldl").returncode
-    result = call("./windows", 30, cupti.choose(driver.cuda_version(), cupti.FOR_TRACING).program)
-    assert (result.returncode, int(result.stdout or 0) > 2000) == (0, True), result
+    result = call("./windows", work, 15, cupti.choose(driver.cuda_version(), cupti.FOR_TRACING).program)
+    assert (result.returncode, int(result.stdout or 0) > least) == (0, True), result
+
+
+def test_a_workload_that_has_filled_the_gpu_outlives_a_window():
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("there is no PyTorch")
+    script = """
+import contextlib, os, time, torch
+x, kept, count = torch.zeros(1, device="cuda", dtype=torch.int64).add_(0), [], 0
+for bits in range(36, 19, -1):
+    with contextlib.suppress(torch.OutOfMemoryError):
+        while True: kept.append(torch.empty(1 << bits, dtype=torch.uint8, device="cuda"))
+print("full", torch.cuda.mem_get_info(), flush=True)
+while not os.path.exists("end"): x.add_(1); count += 1; time.sleep(0.001)
+print("right", int(x) == count)
+"""
+    Path("full.py").write_text(script)
+    with Live(*SIDECAR, "run", "--mode=live", "--", sys.executable, "full.py") as live:
+        live.expect("full (")
+        print(sidecar("capture", "full.py", "--duration=1s").stderr)
+        Path("end").touch()
+        assert (live.finish(), "right True" in live.text) == (0, True), live.text
+        print(live.text)
 
 
 def test_attaching_records_a_running_program_and_leaves_it_running(programs):

@@ -35,6 +35,7 @@ static void step(int forks) {
 static void *serve(void *unused) {
   while (!is_stopping) {
     step(0);
+    cuGraphExecUpdate(NULL, NULL, NULL);
     usleep(1000);
 #ifdef OWN_CUPTI
     if (__atomic_exchange_n(&wants_profiler, 0, __ATOMIC_SEQ_CST))

@@ -8,7 +8,8 @@ static const char *const NAMES[] = {
     [CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize] = "cuStreamSynchronize",
     [CUPTI_DRIVER_TRACE_CBID_cuMemcpyDtoH_v2] = "cuMemcpyDtoH_v2",
     [CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel] = "cuLaunchKernel",
-    [CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch] = "cuGraphLaunch"};
+    [CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch] = "cuGraphLaunch",
+    [CUPTI_DRIVER_TRACE_CBID_cuGraphExecUpdate_v2] = "cuGraphExecUpdate_v2"};
 enum { IDS = sizeof NAMES / sizeof *NAMES };
 union slot { CUpti_ActivityKernel10 kernel; CUpti_ActivityMemcpy6 copy; };
 
@@ -20,7 +21,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *buffer;
 static size_t size, used, dropped;
 static uint64_t last_end, callbacks_off;
-static _Atomic int launching;
+static _Atomic int launching, replaying, updating;
+static _Atomic uint64_t table_missing_since;
+static pthread_key_t thread_data;
 static _Atomic bool is_touchy;
 static pid_t owner;
 
@@ -46,22 +49,47 @@ static void add(uint32_t correlation, const struct work *work) {
   used += sizeof *slot, last_end = work->end;
 }
 
+static void forbid_overlap(_Atomic int *own, _Atomic int *others) {
+  ++*own, usleep(1000);
+  if (*others && enabled[CUPTI_ACTIVITY_KIND_MEMCPY]) abort();
+  --*own;
+}
+
 static void observe(int id, bool is_exit, uint32_t correlation, const struct work *work) {
+  uint64_t missing_since = table_missing_since;
+  pthread_getspecific(thread_data);
+  if (missing_since && missing_since == table_missing_since && now() - missing_since < 10000000) abort();
   CUpti_CallbackFunc function = callback;
   CUpti_CallbackData data = {.callbackSite = is_exit ? CUPTI_API_EXIT : CUPTI_API_ENTER, .functionName = NAMES[id],
                              .functionReturnValue = &(CUresult){0}, .correlationId = correlation};
   if (work) return (void)(pthread_mutex_lock(&lock), add(correlation, work), pthread_mutex_unlock(&lock));
   if (!function || !wanted[id]) return;
   function(NULL, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
-  if (is_touchy && !is_exit && id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel) launching++, usleep(2000), launching--;
+  if (!is_touchy || is_exit) return;
+  if (id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel) launching++, usleep(2000), launching--;
+  if (id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch) forbid_overlap(&replaying, &updating);
+  if (id == CUPTI_DRIVER_TRACE_CBID_cuGraphExecUpdate_v2) forbid_overlap(&updating, &replaying);
 }
+
+static void start(void) {
+  pthread_key_create(&thread_data, NULL), is_touchy = setting("touchy", 0);
+  *(observer *_Atomic *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), "stand_in_observer") = observe;
+}
+
+CUptiResult cuptiGetThreadIdType(CUpti_ActivityThreadIdType *type) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  return pthread_once(&once, start);
+}
+
+static void lack_table(void) { table_missing_since = now(), usleep(5000), table_missing_since = 0; }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, void *data) {
   if (setting("subscribe-error", 0)) return setting("subscribe-error", 0);
   if (!atomic_compare_exchange_strong(&callback, &(CUpti_CallbackFunc){NULL}, function))
     return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-  *handle = (void *)&callback, owner = getpid(), is_touchy = setting("touchy", 0);
-  *(observer *_Atomic *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), "stand_in_observer") = observe;
+  cuptiGetThreadIdType(NULL);
+  if (is_touchy && !owner) lack_table();
+  *handle = (void *)&callback, owner = getpid();
   return 0;
 }
 CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain) {
@@ -70,6 +98,7 @@ CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle handle, CUpti_
 }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
   if (is_touchy && (wanted[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel] || now() - callbacks_off < 90000000)) abort();
+  if (is_touchy) lack_table();
   for (int id = 0; id < IDS; id++) wanted[id] = false;
   return callback = NULL, 0;
 }

@@ -88,6 +88,9 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   struct work nodes[] = {{"first_node", 0, 7ULL << 32 | 1, 0, 100000}, {"second_node", 0, 7ULL << 32 | 2, 0, 300000}};
   return call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, nodes, 2, false);
 }
+CUresult cuGraphExecUpdate(CUgraphExec graph, CUgraph from, CUgraphExecUpdateResultInfo *result) {
+  return call(CUPTI_DRIVER_TRACE_CBID_cuGraphExecUpdate_v2, NULL, 0, false);
+}
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
   return call(CUPTI_DRIVER_TRACE_CBID_cuMemcpyDtoH_v2, &(struct work){.bytes = bytes, .end = 5000}, 1, true);
 }

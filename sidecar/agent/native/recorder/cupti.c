@@ -26,12 +26,14 @@ struct copy { uint32_t kind; uint8_t direction, from, to, flags; uint64_t bytes,
 
 static const int KINDS[] = {OF_KERNEL, OF_COPY, OF_MEMSET, OF_PEER_COPY};
 // These driver calls launch work or can hold up a thread. Recording every call would cost a quarter of an LLM's speed.
-static const char *const CALLS[] = {
-    "cuLaunchKernel", "cuLaunchCoop", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuStreamSync", "cuCtxSync",
-    "cuEventSync", "cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister",
-    "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuMemPoolTrimTo", "cuModuleLoad",
-    "cuLibraryLoad", "cuLinkComplete", "cuGraphInstantiate", "cuStreamBeginCapture", "cuStreamEndCapture"};
-enum { MAKING_WORK = 5 };  // This many of them, from the first, make work for the GPU.
+static const struct { const char *prefix; enum effect effect; } CALLS[] = {
+    {"cuLaunchKernel", MAKES_WORK}, {"cuLaunchCoop", MAKES_WORK}, {"cuMemcpy", MAKES_WORK}, {"cuMemset", MAKES_WORK},
+    {"cuGraphLaunch", LAUNCHES_GRAPH}, {"cuGraphInstantiate", CHANGES_GRAPH}, {"cuGraphExecUpdate", CHANGES_GRAPH},
+    {"cuGraphExecDestroy", CHANGES_GRAPH}, {"cuGraphDestroy", CHANGES_GRAPH},
+    {"cuStreamSync"}, {"cuCtxSync"}, {"cuEventSync"}, {"cuMemAlloc"}, {"cuMemFree"}, {"cuMemHostAlloc"},
+    {"cuMemHostRegister"}, {"cuMemHostUnregister"}, {"cuMemCreate"}, {"cuMemRelease"}, {"cuMemMap"}, {"cuMemUnmap"},
+    {"cuMemSetAccess"}, {"cuMemPoolTrimTo"}, {"cuModuleLoad"}, {"cuLibraryLoad"}, {"cuLinkComplete"},
+    {"cuStreamBeginCapture"}, {"cuStreamEndCapture"}};
 
 #define FUNCTIONS(X) \
   X(Subscribe, void **, void (*)(void *, int, uint32_t, const struct call *), void *) \
@@ -39,6 +41,7 @@ enum { MAKING_WORK = 5 };  // This many of them, from the first, make work for t
   X(EnableCallback, uint32_t, void *, int, uint32_t) \
   X(EnableDomain, uint32_t, void *, int) \
   X(GetCallbackName, int, uint32_t, const char **) \
+  X(GetThreadIdType, int *) \
   X(GetTimestamp, uint64_t *) \
   X(ActivityRegisterCallbacks, void (*)(uint8_t **, size_t *, size_t *), \
     void (*)(void *, uint32_t, uint8_t *, size_t, size_t)) \
@@ -51,7 +54,7 @@ enum { MAKING_WORK = 5 };  // This many of them, from the first, make work for t
 #define FIND(name, ...) && (cupti.name = dlsym(library, "cupti" #name))
 
 static struct { FUNCTIONS(DECLARE) } cupti;
-static _Atomic bool makes_work[CALL_IDS];
+static _Atomic uint8_t effects[CALL_IDS];
 static void *library, *subscriber;
 static _Atomic bool takes_calls, takes_work;
 static _Atomic int buffers_out;
@@ -60,7 +63,7 @@ static _Atomic int64_t clock_offset;
 static void on_call(void *unused, int domain, uint32_t id, const struct call *call) {
   static __thread struct { uint64_t start; uint32_t correlation; } open;
   if (domain != DRIVER_API) return;
-  if (id < CALL_IDS && makes_work[id]) call->site == API_EXIT ? leave_call() : enter_call();
+  if (id < CALL_IDS && effects[id]) call->site == API_EXIT ? leave_call() : enter_call(effects[id]);
   if (!takes_calls || !shared) return;
   if (call->site != API_EXIT) open.correlation = call->correlation, open.start = now();
   else if (open.start && open.correlation == call->correlation)  // Otherwise it began before the window.
@@ -129,8 +132,8 @@ static int enable(void) {
     const char *name = NULL;
     if (cupti.GetCallbackName(DRIVER_API, id, &name) || !name) continue;
     for (size_t at = 0; at < sizeof CALLS / sizeof *CALLS; at++)
-      if (!strncmp(name, CALLS[at], strlen(CALLS[at]))) {
-        makes_work[id] = at < MAKING_WORK;
+      if (!strncmp(name, CALLS[at].prefix, strlen(CALLS[at].prefix))) {
+        effects[id] = CALLS[at].effect;
         cupti.EnableCallback(1, subscriber, DRIVER_API, id);
       }
   }
@@ -141,12 +144,20 @@ static int enable(void) {
   return error;
 }
 
+static int subscribe(void) {
+  cupti.GetThreadIdType(&(int){0});  // This harmless call starts CUPTI, which takes too long to do while threads wait.
+  pause_cupti();
+  int error = cupti.Subscribe(&subscriber, on_call, NULL);
+  resume_cupti();
+  return error;
+}
+
 enum outcome start_cupti(void) {
   enum outcome outcome = load();
   if (outcome != RECORDED) return outcome;
   intercept_subscribers(library);
   // Subscribing comes first. If another tool has subscribed, its activities and buffers must stay as they are.
-  if (!subscriber && (shared->cupti_error = cupti.Subscribe(&subscriber, on_call, NULL))) {
+  if (!subscriber && (shared->cupti_error = subscribe())) {
     subscriber = NULL;
     return shared->cupti_error == MULTIPLE_SUBSCRIBERS ? OTHER_SUBSCRIBER : CUPTI_FAILED;
   }
@@ -174,12 +185,13 @@ void stop_cupti(bool patiently) {
   flush_cupti(true);
   takes_work = false;
   cupti.EnableDomain(0, subscriber, DRIVER_API);
+  forget_calls();  // No call will be seen to end now, so no thread may go on waiting for one.
 }
 
 bool is_subscribed(void) { return subscriber; }
 
 void unsubscribe(void) {
-  if (subscriber) cupti.Unsubscribe(subscriber);
+  if (subscriber) pause_cupti(), cupti.Unsubscribe(subscriber), resume_cupti();
   subscriber = NULL;
 }
 

@@ -61,12 +61,19 @@ void unsubscribe(void);
 void describe_devices(void);
 
 // pause.c
+enum effect { NO_EFFECT, MAKES_WORK, LAUNCHES_GRAPH, CHANGES_GRAPH };
 void forget_calls(void);
-void enter_call(void);
+void enter_call(enum effect effect);
 void leave_call(void);
 void pause_calls(void);
 void resume_calls(void);
+void pause_cupti(void);
+void resume_cupti(void);
+
+// imports.c
+struct import { const char *name; void *function; };  // A list of these ends with one that has no name.
+void *own_cupti(void);
+void redirect_imports(const struct import *imports, bool only_in_cupti);
 
 // give_way.c
-void *own_cupti(void);
 void intercept_subscribers(void *cupti);
