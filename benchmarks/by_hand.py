@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.windows import family
+from benchmarks.chats import family
 from sidecar.kit import choose
 
 LIMIT_S = 30

@@ -1,6 +1,7 @@
 """Load several copies of the chat model and prompt them in turn, so that all meet the same machine noise."""
 
 import contextlib
+import os
 import re
 import statistics
 import subprocess
@@ -16,12 +17,18 @@ from sidecar.agent.probes.gpu_probe import visible_gpus
 
 MODEL = Path(__file__).parents[1] / "tests/workloads/chat_model.py"
 TOKENS = "8"  # Short replies allow many turns.
+MODELS = {MODEL.name: TOKENS, "graph_server.py": "64"}
 WARM_UP = 2
 
 
 def in_docker(options: list[str], image: str, *wrapper: str, tokens: str = TOKENS) -> list[str]:
     run = ["docker", "run", "--rm", "-i", "--network", "none", *(["--gpus", "all"] if visible_gpus() else [])]
     return [*run, "-v", f"{MODEL}:/chat_model.py:ro", *options, image, *wrapper, "python3", "/chat_model.py", tokens]
+
+
+def family(pid: int) -> list[int]:
+    children = " ".join(task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/children")).split()
+    return [pid, *(each for child in children for each in family(int(child)))]
 
 
 class Chat:
@@ -51,6 +58,14 @@ def loaded(commands: list[tuple[str, list[str]]]) -> Iterator[list[Chat]]:
             chat.process.stdin.close()
         for chat in chats:
             chat.process.wait()
+
+
+def share_one_core(chats: list[Chat]) -> None:
+    """Cores differ in speed by more than the costs that we measure. Only each model's main thread is moved."""
+    for pid in (pid for chat in chats for pid in family(chat.process.pid)):
+        with contextlib.suppress(OSError):
+            if "libtorch" in Path(f"/proc/{pid}/maps").read_text():
+                os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.chats import family
 from benchmarks.start import SIDECAR
-from benchmarks.windows import family
 
 
 def busy_ns(pid: int) -> int:

@@ -1,4 +1,4 @@
-"""Measure a language model's speed while `sidecar watch` samples its GPU, against the same process unwatched.
+"""Measure two language models' speeds while `sidecar watch` samples their GPU, against the same processes unwatched.
 
 python -m benchmarks.watch [[DOCKER_OPTION...] IMAGE]      IMAGE, or else this Python, needs PyTorch and transformers
 """
@@ -12,26 +12,39 @@ import tempfile
 from benchmarks import chats
 from benchmarks.start import SIDECAR
 
-TURNS = 6
-TURN_S = 3
+TURNS = 8
+TURN_S = 1.5
 
 
-def main() -> None:
-    local = [sys.executable, str(chats.MODEL), chats.TOKENS]
-    model = chats.in_docker(sys.argv[1:-1], sys.argv[-1]) if sys.argv[1:] else local
-    on, off = list[float](), list[float]()
+def measure(model: list[str]) -> None:
+    """The machine's speed drifts, so each watched turn is compared with the unwatched ones on both sides of it."""
     with tempfile.TemporaryDirectory() as out, chats.loaded([("watch", model)]) as models:
+
+        def speed() -> float:
+            return statistics.median(chats.replies(models, TURN_S)[models[0]])
+
+        chats.share_one_core(models)
+        plain, ratios = [speed()], []
         for _ in range(TURNS):
             command = [*SIDECAR, "watch", "--refresh=1s", "--out", out]
             with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as watch:
                 chats.wait_for("of peak", watch.stdout)
-                on += chats.replies(models, TURN_S)[models[0]]
+                watched = speed()
                 watch.send_signal(signal.SIGINT)
                 watch.communicate()
-            off += chats.replies(models, TURN_S)[models[0]]
-            watched, plain = statistics.harmonic_mean(on), statistics.harmonic_mean(off)
-            speeds = f"{watched:.2f} tokens/s in {len(on)} replies, against {plain:.2f} in {len(off)}"
-            print(f"So far, under watch: {speeds}: {watched / plain:.3f} of unprofiled", flush=True)
+            plain.append(speed())
+            ratios.append(watched / statistics.mean(plain[-2:]))
+    spread = f"from {min(ratios):.3f} to {max(ratios):.3f} in {TURNS} turns"
+    print(f"Under watch: {statistics.median(ratios):.3f} of {statistics.median(plain):.1f} tokens/s, {spread}")
+
+
+def main() -> None:
+    if sys.argv[1:]:
+        measure(chats.in_docker(sys.argv[1:-1], sys.argv[-1]))
+        return
+    for name, tokens in chats.MODELS.items():
+        print(name)
+        measure([sys.executable, str(chats.MODEL.with_name(name)), tokens])
 
 
 if __name__ == "__main__":

@@ -10,13 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.chats import family
 from benchmarks.start import SIDECAR, build_steps
 from sidecar.run import armed
-
-
-def family(pid: int) -> list[int]:
-    children = " ".join(task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/children")).split()
-    return [pid, *(each for child in children for each in family(int(child)))]
 
 
 def resident(root: int, title: str = "collector") -> dict[str, float]:

@@ -73,7 +73,10 @@ REMEDIES = {
         "Remove that part with `sidecar kit remove`, and run `sidecar kit fetch`. A mirror of conda-forge must have "
         "the package cuda-cupti-dev."
     ),
-    "cupti-failed": "Try `--mode trace`, in which nsys brings a CUPTI of its own. `sidecar doctor` checks the driver.",
+    "cupti-failed": (
+        "Check with nvidia-smi that the GPU has 100 MB free, because CUPTI cannot start on a full one. Otherwise try "
+        "`--mode trace`, in which nsys brings a CUPTI of its own. `sidecar doctor` checks the driver."
+    ),
     codes.NO_LOAD_READING: (
         "Give the container NVML: NVIDIA_DRIVER_CAPABILITIES must include `utility`. A MIG instance and a Jetson give "
         "no load, so use --every there."

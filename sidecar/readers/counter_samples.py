@@ -4,9 +4,20 @@ import numpy as np
 
 from sidecar import findings
 from sidecar.bundle.counters import Batch
-from sidecar.findings.remedies import REMEDIES
 from sidecar.model.contents import Contents
 from sidecar.model.trace import Samples
+
+# In mode live it is sidecar on the host that samples, so the usual remedies, which are about the container, do not fit.
+REMEDIES = {
+    "counter-permission": (
+        "Run sidecar as root, or have the host load the driver with NVreg_RestrictProfilingToAdminUsers=0. "
+        "The rest of the report needs no counters."
+    ),
+    "counters-in-use": (
+        "Record again when the other tool has ended. `sidecar doctor` says whether DCGM runs. "
+        "The rest of the report needs no counters."
+    ),
+}
 
 
 def joined(batches: list[Batch], origin_ns: int) -> Samples:
@@ -31,7 +42,4 @@ def add_to(contents: Contents, batches: list[Batch]) -> None:
     failed = next((each for each in batches if each.problem), None)
     if failed and trace.cards:
         message = f"DRAM traffic was {'only partly' if trace.samples else 'not'} sampled. {failed.problem}"
-        has_remedy = failed.code in ("counter-permission", "counters-in-use")
-        contents.findings.append(
-            findings.info("no-samples", message, REMEDIES[str(failed.code)] if has_remedy else None)
-        )
+        contents.findings.append(findings.info("no-samples", message, REMEDIES.get(str(failed.code))))

@@ -12,6 +12,7 @@ from sidecar.collect.workspace import Workspace
 from sidecar.errors import SidecarError
 from sidecar.targets.compose.plain_override import COLLECTS_LABEL
 from sidecar.targets.compose.project import FOLDER_LABEL, PROJECT_LABEL, SERVICE_LABEL
+from sidecar.targets.docker.client import ClientConnection
 from sidecar.targets.docker.connecting import connect
 from sidecar.targets.docker.connection import Details
 from sidecar.targets.engine import RUN_LABEL, Engine
@@ -57,12 +58,11 @@ def _of_engines(name: str, runs: dict[str, Workspace]) -> Armed | Elsewhere | No
     engines = [run.engine for run in runs.values() if run.engine and run.label]
     engines += [Engine(program, [program]) for program in ("docker", "podman") if shutil.which(program)]
     for engine in {tuple(engine.words): engine for engine in engines}.values():
+        client = ClientConnection(engine)  # It answers sooner than `connect` can import its library.
         # A service comes before a container whose id merely starts with its name, as it may with `db`.
-        if replicas := connect(engine).inspect(
-            connect(engine).containers(f"{SERVICE_LABEL}={name}", running=False) or []
-        ):
+        if replicas := client.inspect(client.containers(f"{SERVICE_LABEL}={name}", running=False) or []):
             return _of_container(name, _nearest(name, replicas), engine, runs, alone=False)
-        if containers := connect(engine).inspect([name]):
+        if containers := client.inspect([name]):
             return _of_container(name, containers[0], engine, runs, alone=True)
     return None
 

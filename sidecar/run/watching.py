@@ -131,7 +131,7 @@ class Watch:
             self._release()
         for refusal in refusals[:1]:
             lack, note = ("", findings.info) if sampler.gives_bandwidth else (NO_BANDWIDTH, findings.warning)
-            message = f"{refusal.message} So these are {sampler.measures}{lack}."
+            message = f"{refusal.message.removesuffix('.')}. So these are {sampler.measures}{lack}."
             self._findings.append(note(refusal.code, message, refusal.fix))
             say(f"{message} [{refusal.code}]")
         self._sampler, self._bins, self._workspace.manifest.tool = sampler, LoadBins(sampler.source), sampler.title

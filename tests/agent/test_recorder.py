@@ -102,6 +102,7 @@ def test_refused_counters_cost_only_the_dram_figures(cuda, stand_in, error, word
     bundle = only_bundle()
     assert (bundle.codes, finding(bundle, "no-samples")["severity"]) == ({"no-samples"}, "info")
     assert words in finding(bundle, "no-samples")["message"]
+    assert finding(bundle, "no-samples")["fix"].endswith("The rest of the report needs no counters.")
     assert bundle.summary["memory"]["dram_read_bytes"] is None
     assert bundle.summary["gpu"]["kernel_count"] > 0
 

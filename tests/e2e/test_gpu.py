@@ -177,5 +177,5 @@ def test_two_runs_queue_and_both_succeed(gpu_image, programs):
 
 
 def test_doctor_sees_the_gpu_from_inside_a_container(gpu_image):
-    assert sidecar("doctor", "--", *RUN, gpu_image).stdout.count(": works") == 5
+    assert sidecar("doctor", "--", *RUN, gpu_image).stdout.count(": works") == 6
     assert "Add `--gpus all`" in sidecar("doctor", "--", *RUN[:-2], gpu_image).stdout

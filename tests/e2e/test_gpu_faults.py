@@ -68,4 +68,4 @@ def test_a_refused_or_killed_watch_leaves_no_nsys(nsys, tmp_path, monkeypatch):
         eventually(lambda: not left("second"), 10)
         os.kill(live.process.pid, signal.SIGKILL)
     eventually(lambda: not left("first"), 20)
-    assert "of peak" in sidecar(*watch, "--duration=1s").stdout
+    eventually(lambda: "of peak" in sidecar(*watch, "--duration=1s").stdout, 15)  # The driver frees them a bit later.

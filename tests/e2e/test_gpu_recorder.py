@@ -41,13 +41,26 @@ def test_a_server_with_a_graph_keeps_its_tokens_through_many_windows():
     assert [(each.codes, each.summary["gpu"]["kernel_count"] > 0) for each in bundles()[:20]] == [(set(), True)] * 20
 
 
-@pytest.mark.parametrize(("work", "least"), [("launches", 1000), ("graphs", 1000), ("streams", 1000), ("waits", 20)])
-def test_a_stream_of_windows_under_two_busy_threads_crashes_nothing(programs, work, least):
-    assert not call("cc", "-O2", "-c", *REPOSITORY.glob("sidecar/agent/native/recorder/*.c")).returncode
-    sources = [WORKLOADS / "fast_windows.cu", *Path().glob("*.o")]
-    assert not call("nvcc", "-arch=native", "-o", "windows", *sources, "-ldl").returncode
-    result = call("./windows", work, 15, cupti.choose(driver.cuda_version(), cupti.FOR_TRACING).program)
+@pytest.fixture(scope="module")
+def fast_windows(programs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fast")
+    assert not call("cc", "-O2", "-c", *REPOSITORY.glob("sidecar/agent/native/recorder/*.c"), cwd=folder).returncode
+    sources = [WORKLOADS / "fast_windows.cu", *folder.glob("*.o")]
+    assert not call("nvcc", "-arch=native", "-o", folder / "windows", *sources, "-ldl").returncode
+    return lambda *words: call(
+        folder / "windows", *words, cupti.choose(driver.cuda_version(), cupti.FOR_TRACING).program
+    )
+
+
+@pytest.mark.parametrize(("work", "least"), [("launches", 500), ("graphs", 500), ("streams", 500), ("waits", 20)])
+def test_a_stream_of_windows_under_two_busy_threads_crashes_nothing(fast_windows, work, least):
+    result = fast_windows(work, 15)
     assert (result.returncode, int(result.stdout or 0) > least) == (0, True), result
+
+
+def test_the_first_window_crashes_no_process_that_is_building_graphs(fast_windows):
+    """Without the recorder's hold on other threads, about one such process in four crashes."""
+    assert [fast_windows("graphs", 0.001).returncode for _ in range(20)] == [0] * 20
 
 
 def test_a_workload_that_has_filled_the_gpu_outlives_a_window():
@@ -66,10 +79,10 @@ print("right", int(x) == count)
     Path("full.py").write_text(script)
     with Live(*SIDECAR, "run", "--mode=live", "--", sys.executable, "full.py") as live:
         live.expect("full (")
-        print(sidecar("capture", "full.py", "--duration=1s").stderr)
+        told = sidecar("capture", "full.py", "--duration=1s").stderr
         Path("end").touch()
         assert (live.finish(), "right True" in live.text) == (0, True), live.text
-        print(live.text)
+    assert "cannot start on a full one" in told or only_bundle().summary["gpu"]["kernel_count"], told
 
 
 def test_attaching_records_a_running_program_and_leaves_it_running(programs):

@@ -90,7 +90,8 @@ int main(int words, char** word) {
       CHECK(cudaThreadExchangeStreamCaptureMode(&mode));
       for (Counter counter;; counter.check()) work(counter, is_first);
     }).detach();
-  auto end = std::chrono::steady_clock::now() + std::chrono::seconds(atoi(word[2]));
+  usleep(50000);  // The first window must find the threads at work.
+  auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(atof(word[2]));
   int windows = 0;
   for (; std::chrono::steady_clock::now() < end; windows++) {
     CHECK(start_cupti());
