@@ -1,3 +1,4 @@
+import contextlib
 import fcntl
 import os
 import shutil
@@ -31,7 +32,14 @@ NSIGHT = (2025, 3)  # This version recorded the fixtures.
 for variable in [name for name in os.environ if name.startswith(("SIDECAR_", "SUDO_"))]:
     del os.environ[variable]
 # This is apart from the user's own cache, and is kept between runs.
-os.environ["SIDECAR_CACHE"] = os.environ.get("TESTS_CACHE") or str(Path.home() / ".cache/gpu-sidecar-tests")
+CACHE = Path(os.environ.get("TESTS_CACHE") or Path.home() / ".cache/gpu-sidecar-tests").absolute()
+# Any sidecar takes over the runs in its cache that have lost their collector, so workers share only what is fetched.
+os.environ["SIDECAR_CACHE"] = str(CACHE / os.environ.get("PYTEST_XDIST_WORKER", "alone"))
+cache.root().mkdir(parents=True, exist_ok=True)
+for shared in ("kit", "answers", "index"):
+    (CACHE / shared).mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (cache.root() / shared).symlink_to(Path("..", shared))
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Otherwise each import of numpy spins a thread on every core for a while.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
 
@@ -184,7 +192,7 @@ def build_our_image(*options):
             lacking(f"there is no {images.BASE}: run `tests/lab/docker base`")
         arguments = [*options, *(f"--build-arg={name}={value}" for name, value in images.BUILD_ARGUMENTS.items())]
         # Only one of pytest's workers may build at a time.
-        with (Path(os.environ["SIDECAR_CACHE"]) / "image.lock").open("w") as turn:
+        with (CACHE / "image.lock").open("w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             built = subprocess.run([REPOSITORY / "images/build", "--network=host", *arguments], capture_output=True)
         assert built.returncode == 0, built.stderr[-3000:]

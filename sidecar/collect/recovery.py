@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from sidecar.collect import records, supervisor
 from sidecar.collect.workspace import Workspace, active, runs_folder, wake_restarted
+from sidecar.console import progress
 from sidecar.host.detached import command_of
 
 WAIT_LIMIT_S = 120
@@ -33,14 +34,21 @@ def wait_for_ended() -> list[Workspace]:
     ended = [each for each in active() if (each.folder / ADOPTED).exists() and not each.living_agents()]
     deadline, failed = time.monotonic() + WAIT_LIMIT_S, []
     for workspace in (each for each in ended if each.containers(running=True) == []):
-        while workspace.is_open() and time.monotonic() < deadline:
-            with contextlib.suppress(OSError):
-                if workspace.claim():  # Its supervisor has ended.
-                    failed += [workspace] if workspace.is_open() else []
-                    workspace.release_claim()
-                    break
-            time.sleep(0.1)
+        with progress(f"Waiting for the bundle of {workspace.id}"):
+            failed += [workspace] if _is_left_undelivered(workspace, deadline) else []
     return failed
+
+
+def _is_left_undelivered(workspace: Workspace, deadline: float) -> bool:
+    """A workload that has been started again has nothing to wait for."""
+    while workspace.is_open() and time.monotonic() < deadline and not workspace.living_agents():
+        with contextlib.suppress(OSError):
+            if workspace.claim():  # Its supervisor has ended.
+                is_open = workspace.is_open()
+                workspace.release_claim()
+                return is_open
+        time.sleep(0.1)
+    return False
 
 
 @contextlib.contextmanager

@@ -37,6 +37,7 @@ class Workspace(Struct, kw_only=True, dict=True):
     profile: Profile
     out: str  # This is an absolute folder. With a volume, bundles only pass through it.
     engine: Engine | None
+    engine_id: str | None = None  # The same client reaches another engine under another DOCKER_HOST or context.
     host: str = field(default_factory=lambda: os.uname().nodename)
     label: str | None = None  # The run's containers carry this label.
     # The user knows `out` by this name, where we see it under another.
@@ -138,6 +139,9 @@ class Workspace(Struct, kw_only=True, dict=True):
     def keep_exit_code(self, code: int) -> None:
         """Note the launch command's code for a later delivery. Compose's is not any one service's."""
         self.manifest.exit_code = None if self.manifest.service else code
+        self._save()
+
+    def _save(self) -> None:
         with contextlib.suppress(OSError):
             records.write(self.folder / RECORD, self)
 
@@ -149,7 +153,13 @@ class Workspace(Struct, kw_only=True, dict=True):
 
     def containers(self, *, running: bool) -> list[str] | None:
         """List this run's containers, or give None if the engine cannot say."""
-        return connect(self.engine).containers(self.label, running=running) if self.engine and self.label else []
+        if not (self.engine and self.label):
+            return []
+        found = connect(self.engine).containers(self.label, running=running)
+        if found and self.engine_id is None:
+            self.engine_id = self.engine.identity()
+            self._save()
+        return None if found == [] and self.engine_id and self.engine_id != self.engine.identity() else found
 
     def discard(self, folder: Path) -> None:
         """Delete a part of this workspace, even what a killed container's root left in it."""

@@ -3,6 +3,7 @@
 The workload's start must not wait for the import of the `docker` library. See docker/connecting.py for later calls.
 """
 
+import contextlib
 import csv
 import io
 import os
@@ -50,6 +51,12 @@ class Engine(Struct, frozen=True):
         if result.returncode != 0:
             raise self.failure(purpose, result.stderr)
         return result.stdout
+
+    def identity(self) -> str:
+        """Give the id of the Docker engine that the client reaches now. Podman has none."""
+        with contextlib.suppress(CannotProfile):
+            return self.ask("info", "--format={{.ID}}").stdout if self.name == "docker" else ""
+        return ""
 
     def failure(self, purpose: str, words: str) -> CannotProfile:
         remedy = f"Check that the engine runs and that you may use it: `{self.name} info`."

@@ -194,6 +194,20 @@ def test_the_supervisor_outlives_a_restart_of_the_engine(image_files, own_engine
     assert [(each.manifest["exit_code"], each.steps > 0) for each in bundles()] == [(3, True)] * 2
 
 
+@pytest.mark.thorough
+def test_a_run_on_a_second_engine_keeps_the_mounts_of_a_container_that_is_stopped_on_the_first(
+    image, image_files, container_name, request
+):
+    sidecar("run", "--", "docker", "run", "--name", container_name, "--network=none", image, "steps", "count", "2")
+    first = {"DOCKER_HOST": os.environ["DOCKER_HOST"]}
+    request.getfixturevalue("own_engine")("up")
+    other = ["docker", "run", "--rm", "--network=none", images.build("docker", image_files), "steps", "count", "2"]
+    assert sidecar("run", "--", *other).returncode == 0
+    again = call("docker", "start", "--attach", container_name, env=first)
+    call("docker", "rm", container_name, env=first)
+    assert again.returncode == 0, again.stderr
+
+
 @pytest.mark.parametrize("options", [[], ["--duration", "1m"]], ids=["whole", "window"])
 def test_a_killed_agent_leaves_no_orphan(steps, options):
     with Live(*SIDECAR, "run", *options, "--", steps, "count", "300") as live:

@@ -158,7 +158,7 @@ def test_an_images_own_profiler_saves_the_download(no_installed_nsys, docker, ns
     image = images.build(docker, image_files | files)
     own_cache = Path("cache").absolute()
     for part in (fetch.python(), fetch.libraries()):
-        shutil.copytree(part, own_cache / part.relative_to(cache.root()), symlinks=True)
+        shutil.copytree(part, own_cache / "kit" / part.relative_to(cache.kit_folder()), symlinks=True)
     command = ["docker", "run", "--rm", image, "steps", "count", "2"]
     result = sidecar("run", "--", *command, env=OFFLINE | {"SIDECAR_CACHE": own_cache})
     call(docker, "rmi", image)

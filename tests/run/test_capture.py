@@ -5,10 +5,11 @@ import os
 import re
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from sidecar.collect import workspace
+from sidecar.collect import recovery, workspace
 from tests.support.command import SIDECAR, Bundle, Live, bundles, call, descendants, eventually, only_bundle, sidecar
 
 DETACHED = ["docker", "run", "-d", "--network", "none"]
@@ -120,7 +121,16 @@ def test_a_container_that_is_stopped_and_started_again_is_still_armed(image, con
     call("docker", "start", container_name)
     eventually(lambda: call("docker", "logs", container_name).stdout.count("serving") == 2)
     result = sidecar("capture", container_name, "--duration", "0.3s")
-    assert (result.returncode, only_bundle().steps > 0) == (0, True), result.stderr
+    assert (result.returncode, [each.steps > 0 for each in bundles()]) == (0, [True]), result.stderr
+
+
+def test_a_listing_waits_no_longer_for_an_ended_run_that_starts_again(monkeypatch):
+    looks = iter([[], [], ["an agent"]])
+    run = SimpleNamespace(id="run", folder=Path(), is_open=lambda: True, claim=lambda: False)
+    run.containers, run.living_agents = lambda running: [], lambda: next(looks)
+    Path(recovery.ADOPTED).touch()
+    monkeypatch.setattr(recovery, "active", lambda: [run])
+    assert (recovery.wait_for_ended(), list(looks)) == ([], [])
 
 
 def test_a_missing_stopped_or_unarmed_container_is_named_with_the_remedy(serve, image, container_name):
