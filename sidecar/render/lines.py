@@ -127,7 +127,7 @@ def _gpu_memory(summary: Summary) -> str | None:
     if not most or not most.memory_used_max_bytes:
         return None
     used, total = size_text(most.memory_used_max_bytes), size_text(most.memory_total_bytes)
-    return f"The GPU's memory reached {used} of {total}, counting all processes and PyTorch's cache"
+    return f"The GPU's memory reached {used} of {total}, counting all processes and what their allocators cache"
 
 
 def _resources(summary: Summary) -> str | None:

@@ -100,6 +100,18 @@ def test_small_kernels_are_launch_bound_even_with_a_wait_in_each_step():
     )
 
 
+@pytest.mark.parametrize(("launch_us", "host_us", "code"), [(600, 30, "launch-bound"), (30, 600, "host-sync")])
+def test_a_slow_launch_of_a_traced_graph_is_not_blamed_on_the_wait_before_it(launch_us, host_us, code):
+    program = Program()
+    for _ in range(40):
+        program.replay(20, 100, launch_us)
+        program.item()
+        program.sleep(host_us)
+    first = program.summary()["limits"][0]
+    assert (first["code"], first["share"]) == (code, pytest.approx(0.24, abs=0.02))
+    assert ("profiler's own overhead" in first["message"], first["saving"] is None) == (code == "launch-bound",) * 2
+
+
 def test_the_gaps_after_a_wait_are_the_waits_if_the_host_could_have_been_ahead():
     def run(waits):
         program = Program()

@@ -40,6 +40,14 @@ class Program:
     def launch(self, name, us):
         self._work("KERNEL", "cudaLaunchKernel_v7000", us, demangledName=self.export.string(name))
 
+    def replay(self, nodes, us, launch_us):
+        """Launch a graph that is traced by node. Its kernels start only when the call ends."""
+        correlation = self.call("cudaGraphLaunch_v10000", launch_us)
+        for node in range(nodes):
+            start = max(self.now, self.done + BETWEEN)
+            self.done, keys = start + us, {"graphNodeId": 5 << 32 | node, "correlationId": correlation}
+            self.export.kernel(start * 1000, self.done * 1000, None, f"node{node}", **keys)
+
     def copy(self, way, size, us, memory=PINNED):
         source, target = (memory, DEVICE) if way == TO_DEVICE else (DEVICE, memory)
         self._work("MEMCPY", "cudaMemcpyAsync_v3020", us, bytes=size, copyKind=way, srcKind=source, dstKind=target)

@@ -5,6 +5,7 @@ from sidecar.analysis.limits import (
     busy,
     communication,
     copies,
+    graph_launch,
     host_sync,
     input_wait,
     launch_bound,
@@ -18,6 +19,7 @@ from sidecar.model.summary import Limit
 # Each has `claim`, which takes its time from what the earlier ones left, and `describe`, which puts it into words.
 LIMITS = (
     allocation,
+    graph_launch,
     input_wait,
     copies,
     host_sync,

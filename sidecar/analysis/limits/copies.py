@@ -50,12 +50,18 @@ def _describe(account: Account, code: LimitCode) -> Limit:
     if work.idle[account.gaps(code)].sum() > 2 * ns:
         message = f"The CPU stops for a small copy {way} {account.often(len(rows))}."
         where = " in pinned memory" * (code == "pageable-copy")
-        fix = f"Build one batch{where} and copy it once with non_blocking=True. Keep constants on the GPU."
+        fix = (
+            f"Build one batch{where} and copy it once, with no wait (in PyTorch, non_blocking=True). Keep constants on "
+            "the GPU."
+        )
         return account.limit(code, message, fix, account.line_of(samples), 1, calls)
     message = f"Copying {amount} {way} holds up the work. It moves {rate_text(size / ns * 1e9)}, with {memory} memory."
     if code == "copy":
         fix = "Move fewer bytes (convert on the GPU), or copy on a second stream while the GPU works."
         return account.limit(code, message, fix, account.line_launching(code) or account.line_of(samples), 1, calls)
-    fix = "Pin the host's memory (pin_memory=True), copy with non_blocking=True, and move the smallest data type."
+    fix = (
+        "Pin the host's memory and copy with no wait (in PyTorch, pin_memory=True and non_blocking=True). Move the "
+        "smallest data type."
+    )
     saved = max(0, 1 - size / PINNED_BYTES_PER_S * 1e9 / (account.shares[code] * account.wall))
     return account.limit(code, message, fix, account.line_of(samples) or account.line_launching(code), saved, calls)

@@ -62,5 +62,8 @@ def describe(account: Account) -> list[Limit]:
         fix = "Give the DataLoader more workers (num_workers), make each sample cheaper, or transform on the GPU."
         return [account.limit("input-wait", message, fix, account.line_of(in_workers, samples), 1)]
     message = f"The GPU waits {time} while the CPU fetches or prepares the next input."
-    fix = "Prepare batches ahead in other processes, as a DataLoader with num_workers does, or do that work on the GPU."
+    fix = (
+        "Prepare inputs ahead in another thread or process, as PyTorch's DataLoader does with num_workers. If the "
+        "input depends on the last result, do that work on the GPU."
+    )
     return [account.limit("input-wait", message, fix, account.line_of(samples), 1)]

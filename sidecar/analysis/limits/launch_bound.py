@@ -3,6 +3,7 @@
 import numpy as np
 
 from sidecar import columns
+from sidecar.analysis.limits import graph_launch
 from sidecar.analysis.limits.account import UNCLAIMED, Account
 from sidecar.model.summary import Limit
 from sidecar.units import count_text, share_text, time_text
@@ -34,7 +35,7 @@ def claim(account: Account) -> None:
 
 
 def describe(account: Account) -> list[Limit]:
-    if not (share := account.shares["launch-bound"]):
+    if not (share := account.shares["launch-bound"]) or graph_launch.is_most_of_launch_bound(account):
         return []
     work, rows = account.work, np.flatnonzero(account.steady)
     launches = 1 + int(np.count_nonzero(np.diff(work.launched[rows])))  # The nodes of a graph share one call.
