@@ -112,6 +112,21 @@ def test_a_slow_launch_of_a_traced_graph_is_not_blamed_on_the_wait_before_it(lau
     assert ("profiler's own overhead" in first["message"], first["saving"] is None) == (code == "launch-bound",) * 2
 
 
+@pytest.mark.parametrize(
+    ("own_us", "own", "others", "code"),
+    [(900, 70, 0, "memory-bound"), (900, 10, 80, "gpu-busy"), (100, 80, 80, "gpu-busy")],
+    ids=["alone", "between its kernels", "within its samples"],
+)
+def test_the_traffic_of_another_process_does_not_make_this_one_memory_bound(own_us, own, others, code):
+    program = Program()
+    for step in range(40):
+        program.now = step * 4000 + 10
+        program.launch("small", own_us)
+    reads = [own, others, others, others] * 40
+    program.export.samples(10**6, {"DRAM Read Bandwidth": reads, "DRAM Write Bandwidth": [0] * len(reads)})
+    assert shares(program.summary()).keys() & {"memory-bound", "gpu-busy"} == {code}
+
+
 def test_the_gaps_after_a_wait_are_the_waits_if_the_host_could_have_been_ahead():
     def run(waits):
         program = Program()

@@ -10,6 +10,7 @@ from sidecar.analysis.result import Analysis, Timeline
 from sidecar.analysis.steps import figures
 from sidecar.analysis.steps.division import divide
 from sidecar.analysis.timeline.gpu_work import GpuWork
+from sidecar.analysis.timeline.traffic import OVER_THE_PEAK
 from sidecar.model.summary import Counters, SlowStep, Summary
 
 SLOW_STEPS = 5
@@ -64,7 +65,10 @@ def _slowest(account: Account) -> list[SlowStep]:
 
 
 def _load(account: Account, timeline: Timeline, counters: Counters | None) -> Load:
-    """Use ncu's counters of the costliest kernels, or else the samples of the steady part for its busy time."""
+    """Use ncu's counters of the costliest kernels, or else the samples in which the steady part's work ran.
+
+    Samples cover the whole GPU, so the others would give this work the load of any process that shares it.
+    """
     if counters:
         return Load.of(counters)
     work = account.work
@@ -72,9 +76,13 @@ def _load(account: Account, timeline: Timeline, counters: Counters | None) -> Lo
         return Load()
     row = np.clip(np.searchsorted(work.start, samples.end), 0, len(work) - 1)
     inside = account.steady[row] & (samples.end > work.start[0]) & (samples.start < timeline.tables.last)
-    busy, (start, end) = timeline.tables.busy_by_device[work.device], (samples.start[inside], samples.end[inside])
-    if not (working := (busy.before(end) - busy.before(start)).sum()):
+    busy = timeline.tables.busy_by_device[work.device]
+    working = busy.before(samples.end) - busy.before(samples.start)
+    if not (inside := inside & (working > 0)).any():
         return Load()
-    means = {key: float(series[inside] @ (end - start) / working) for key, series in samples.series.items()}
+    weights = (samples.end - samples.start)[inside] / working[inside].sum()
+    means = {key: float(series[inside] @ weights) for key, series in samples.series.items()}
+    if max(means.get("read", 0) + means.get("write", 0), means.get("sm_issue", 0)) > OVER_THE_PEAK:
+        return Load()
     dram = min(1, means["read"] + means["write"]) if work.device in timeline.traffic.peaks else None
     return Load(dram, min(1, max(means["sm_issue"], means.get("tensor", 0))) if "sm_issue" in means else None, dram)
