@@ -12,7 +12,8 @@ from tests.support.gpu import BYTES_A_ROUND, MARKS, RUN, TRUTH, per_model
 
 pytestmark = MARKS
 ROUNDS = 1000
-PAIRED = {"launches-matched-by-order"}  # nsys may lose its correlation ids in any window but the first.
+# nsys may lose its correlation ids in any window but the first, and may take longer to save one than the period lasts.
+HARMLESS = {"launches-matched-by-order", "windows-skipped"}
 LAYERS = {name: count // 20 for name, count in TRUTH.items()}
 
 
@@ -25,7 +26,7 @@ def check_windows(found):
     """nsys can lose a thread in any window but the first. Exactly those windows must say so."""
     assert (is_whole(found[0]), found[0].codes) == (True, set())
     for bundle in found[1:]:
-        told = [each for each in bundle.summary["findings"] if each["code"] not in PAIRED]
+        told = [each for each in bundle.summary["findings"] if each["code"] not in HARMLESS]
         assert [each["fix"].partition(":")[0] for each in told] == ["Restart the workload"] * (not is_whole(bundle))
 
 

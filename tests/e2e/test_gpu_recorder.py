@@ -59,7 +59,7 @@ def test_a_stream_of_windows_under_two_busy_threads_crashes_nothing(fast_windows
 
 
 def test_the_first_window_crashes_no_process_that_is_building_graphs(fast_windows):
-    """Without the recorder's hold on other threads, about one such process in four crashes."""
+    """Without the recorder's hold on other threads, about one such process in five crashes."""
     assert [fast_windows("graphs", 0.001).returncode for _ in range(20)] == [0] * 20
 
 

@@ -49,7 +49,7 @@ def test_a_job_in_the_background_of_a_subshell_is_told_of(steps):
     assert "steps still ran" in messages(only_bundle())
 
 
-@pytest.mark.parametrize(("arguments", "words"), [(["0"], "last NVTX ranges"), (["3", "first"], "were forked after")])
+@pytest.mark.parametrize(("arguments", "words"), [(["1"], "last NVTX ranges"), (["3", "first"], "were forked after")])
 def test_workers_whose_ranges_are_lost_are_told_of(nsys, arguments, words):
     sidecar("run", "--", sys.executable, "-c", POOL, *arguments)
     assert words in messages(only_bundle())
