@@ -36,7 +36,7 @@ CACHE = Path(os.environ.get("TESTS_CACHE") or Path.home() / ".cache/gpu-sidecar-
 # Any sidecar takes over the runs in its cache that have lost their collector, so workers share only what is fetched.
 os.environ["SIDECAR_CACHE"] = str(CACHE / os.environ.get("PYTEST_XDIST_WORKER", "alone"))
 cache.root().mkdir(parents=True, exist_ok=True)
-for shared in ("kit", "answers", "index"):
+for shared in ("kit", "index"):
     (CACHE / shared).mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
         (cache.root() / shared).symlink_to(Path("..", shared))
