@@ -1,6 +1,7 @@
 """Count a real transfer, and read stand-in sysfs trees that follow the kernel's documents and the cxi driver."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def test_a_real_transfer_is_counted_to_two_percent_and_at_its_time(nsys):
     assert network["received_bytes"] == network["sent_bytes"] == pytest.approx(SIZE, rel=0.02), result.stderr
     readings = [json.loads(line) for line in (only_bundle().path / "network.jsonl").read_text().splitlines()]
     assert not any(each["bytes"]["lo"][0] > SIZE / 100 for each in readings if each["t"] < int(result.stdout))
-    assert "lo received 200 MB" in result.stderr
+    assert re.search("lo received 20[0-4] MB", result.stderr)  # The count includes TCP's headers.
     assert "Network lo sent" in (only_bundle().path / "report.html").read_text()
 
 
