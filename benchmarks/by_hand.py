@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.chats import family
+from sidecar.agent.process.facts import family_of
 from sidecar.kit import choose
 
 LIMIT_S = 30
@@ -26,7 +26,7 @@ def docker(*arguments: str) -> str:
 
 
 def signal_daemon(container: str, number: int) -> None:
-    for pid in family(int(docker("inspect", "--format={{.State.Pid}}", container))):
+    for pid in family_of(int(docker("inspect", "--format={{.State.Pid}}", container))):
         if b"--start-agent" in Path(f"/proc/{pid}/cmdline").read_bytes():
             os.kill(pid, number)
     time.sleep(2)

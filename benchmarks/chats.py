@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sidecar.agent.probes.gpu_probe import visible_gpus
+from sidecar.agent.process.facts import family_of
 
 MODEL = Path(__file__).parents[1] / "tests/workloads/chat_model.py"
 TOKENS = "8"  # Short replies allow many turns.
@@ -24,11 +25,6 @@ WARM_UP = 2
 def in_docker(options: list[str], image: str, *wrapper: str, tokens: str = TOKENS) -> list[str]:
     run = ["docker", "run", "--rm", "-i", "--network", "none", *(["--gpus", "all"] if visible_gpus() else [])]
     return [*run, "-v", f"{MODEL}:/chat_model.py:ro", *options, image, *wrapper, "python3", "/chat_model.py", tokens]
-
-
-def family(pid: int) -> list[int]:
-    children = " ".join(task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/children")).split()
-    return [pid, *(each for child in children for each in family(int(child)))]
 
 
 class Chat:
@@ -62,7 +58,7 @@ def loaded(commands: list[tuple[str, list[str]]]) -> Iterator[list[Chat]]:
 
 def share_one_core(chats: list[Chat]) -> None:
     """Cores differ in speed by more than the costs that we measure. Only each model's main thread is moved."""
-    for pid in (pid for chat in chats for pid in family(chat.process.pid)):
+    for pid in (pid for chat in chats for pid in family_of(chat.process.pid)):
         with contextlib.suppress(OSError):
             if "libtorch" in Path(f"/proc/{pid}/maps").read_text():
                 os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})

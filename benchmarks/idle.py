@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.chats import family
 from benchmarks.start import SIDECAR
+from sidecar.agent.process.facts import family_of
 
 
 def busy_ns(pid: int) -> int:
@@ -21,7 +21,7 @@ def busy_ns(pid: int) -> int:
 def measure(title: str, command: list[str], seconds: float) -> None:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         time.sleep(8)
-        names = {pid: Path(f"/proc/{pid}/comm").read_text().strip() for pid in family(process.pid)}
+        names = {pid: Path(f"/proc/{pid}/comm").read_text().strip() for pid in family_of(process.pid)}
         own = {pid: busy_ns(pid) for pid, name in names.items() if name in ("sidecar-agent", "tegrastats")}
         before = own | {process.pid: busy_ns(process.pid)}
         time.sleep(seconds)

@@ -14,6 +14,7 @@ from benchmarks.lost_kernels import Tally
 from benchmarks.start import SIDECAR
 from benchmarks.windows import resident
 from sidecar.agent.files import text_of
+from sidecar.agent.process.facts import family_of
 from sidecar.collect import workspace
 from sidecar.protocol.layout import AGENT_NAME
 from sidecar.protocol.records import Kind
@@ -37,9 +38,7 @@ def main() -> None:
     ):
         found = armed.find(next(each.id for each in workspace.active() if each.out == out))
         assert isinstance(found, armed.Armed)
-        agent = next(
-            pid for pid in chats.family(server.process.pid) if text_of(f"/proc/{pid}/comm").strip() == AGENT_NAME
-        )
+        agent = next(pid for pid in family_of(server.process.pid) if text_of(f"/proc/{pid}/comm").strip() == AGENT_NAME)
         began = time.monotonic()
         for number in range(count + 1):
             if number:

@@ -10,15 +10,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.chats import family
 from benchmarks.start import SIDECAR, build_steps
+from sidecar.agent.process.facts import family_of
 from sidecar.run import armed
 
 
 def resident(root: int, title: str = "collector") -> dict[str, float]:
     """Give each program's resident megabytes."""
     sizes: dict[str, float] = {}
-    for pid in family(root):
+    for pid in family_of(root):
         status = Path(f"/proc/{pid}/status").read_text()
         if size := re.search(r"VmRSS:\s*(\d+)", status):
             name = title if pid == root else status.split()[1]
