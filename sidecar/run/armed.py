@@ -13,7 +13,6 @@ from sidecar.errors import SidecarError
 from sidecar.targets.compose.plain_override import COLLECTS_LABEL
 from sidecar.targets.compose.project import FOLDER_LABEL, PROJECT_LABEL, SERVICE_LABEL
 from sidecar.targets.docker.client import ClientConnection
-from sidecar.targets.docker.connecting import connect
 from sidecar.targets.docker.connection import Details
 from sidecar.targets.engine import RUN_LABEL, Engine
 
@@ -102,8 +101,9 @@ def _of_container(
 
 
 def _collector_of(container: Details, service: str, engine: Engine) -> str | None:
-    project = connect(engine).containers(f"{PROJECT_LABEL}={container.labels.get(PROJECT_LABEL)}", running=False)
-    for each in connect(engine).inspect(project or []):
+    client = ClientConnection(engine)
+    project = client.containers(f"{PROJECT_LABEL}={container.labels.get(PROJECT_LABEL)}", running=False)
+    for each in client.inspect(project or []):
         if service in each.labels.get(COLLECTS_LABEL, "").split(","):
             if not each.state.running:
                 raise SidecarError(f"The collector of {service} is stopped.", "Run `docker compose up -d gpu-sidecar`.")

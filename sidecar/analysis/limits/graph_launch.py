@@ -12,13 +12,15 @@ from sidecar.model.trace import Ints
 
 def _gaps(account: Account) -> Ints:
     """List the gaps of which more than half lies after the call that launched a graph."""
-    work = account.work
+    work, node = account.work, account.work.trace.work.node
+    if node is None:
+        return np.zeros(0, np.int64)
     rows = np.flatnonzero(account.late & (work.idle > 2 * LATENCY_NS))
     rows = rows[work.start[rows] - work.launched[rows] > work.idle[rows] / 2]
-    if work.trace.work.node is None or not len(rows):
-        return rows[:0]
+    if not len(rows):
+        return rows
     # A graph may begin with a copy, which has no node of its own but shares the call of the graph's kernels.
-    return rows[np.isin(work.launched[rows], work.launched[work.trace.work.node[work.rows] != 0])]
+    return rows[np.isin(work.launched[rows], work.launched[node[work.rows] != 0])]
 
 
 def is_most_of_launch_bound(account: Account) -> bool:
