@@ -30,7 +30,7 @@ from sidecar.protocol.records import Outcome
 
 # fast_windows.cu describes each kind of work and of round.
 STRESSES = (
-    *((work, "windows") for work in ("launches", "graphs", "streams", "modules")),
+    *((work, "windows") for work in ("launches", "graphs", "streams", "modules", "long-loads")),
     ("graphs", "subscriptions"),
     ("graphs", "forced-flushes"),
     ("waits", "windows"),

@@ -44,7 +44,7 @@ def test_a_cupti_that_stays_on_still_gives_way_between_windows(cuda, stand_in):
 
 
 def test_recording_is_never_switched_while_a_module_loads(cuda, stand_in):
-    """Each load outlasts the recorder's hold, and the stand-in aborts where the real CUPTI can deadlock."""
+    """The first load began before the window. The stand-in aborts where the real CUPTI can deadlock."""
     with recorded(stand_in.with_cupti, "load") as server:
         for _ in range(2):
             # With loads back to back, it may rightly find no moment at which to start.

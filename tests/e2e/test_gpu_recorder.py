@@ -54,10 +54,11 @@ def fast_windows(programs, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("work", "least"), [("launches", 1000), ("graphs", 1000), ("streams", 1000), ("modules", 500), ("waits", 20)]
+    ("work", "least"),
+    [("launches", 1000), ("graphs", 1000), ("streams", 1000), ("modules", 500), ("long-loads", 200), ("waits", 20)],
 )
 def test_a_stream_of_windows_under_two_busy_threads_crashes_nothing(fast_windows, work, least):
-    result = fast_windows(work, 45)  # Each window first waits 20 ms for calls that it cannot see.
+    result = fast_windows(work, 75)  # Each window first watches for 50 ms for loads that it cannot see.
     assert (result.returncode, int(result.stdout or 0) > least) == (0, True), result
 
 

@@ -1,6 +1,6 @@
 // Work for a while, and print how many times the kernel `count` ran.
 //
-//   busy_threads launches|graphs|streams|modules|waits SECONDS
+//   busy_threads launches|graphs|streams|modules|long-loads|waits SECONDS
 #include "busy_threads.cuh"
 
 int main(int words, char** word) {

@@ -1,4 +1,4 @@
-// Use CUDA from two threads without a pause, in one of five ways, and abort if a call fails or a result is wrong.
+// Use CUDA from two threads without a pause, in one of six ways, and abort if a call fails or a result is wrong.
 #include <atomic>
 #include <chrono>
 #include <cstdio>
@@ -87,6 +87,19 @@ void modules(Counter& counter, bool) {
   CHECK(cudaFree(memory) || DRIVER(cuModuleUnload)(module));
 }
 
+// The first thread compiles and loads new code, for far longer than a window of fast_windows lasts.
+void long_loads(Counter& counter, bool is_first) {
+  counter.add(rand() % 10);
+  if (!is_first) return;
+  static void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  std::string ptx = ".version 7.0\n.target sm_75\n.address_size 64\n";
+  std::string prefix = "k" + std::to_string(getpid()) + "_" + std::to_string(rand()) + "_";  // The driver's cache lacks it.
+  for (int kernels = 1 + rand() % 200; kernels--;) ptx += ".visible .entry " + prefix + std::to_string(kernels) + "() { ret; }\n";
+  CUmodule module;
+  CHECK(DRIVER(cuModuleLoadData)(&module, ptx.c_str()) || DRIVER(cuModuleUnload)(module));
+  usleep(rand() % 100000);
+}
+
 // The first thread's copy waits for about half a second, and so outlasts both its window and the recorder's patience.
 void waits(Counter& counter, bool is_first) {
   if (is_first) spin<<<1, 1, 0, counter.stream>>>(rand() % 1000 * 1000000LL);
@@ -97,7 +110,8 @@ std::atomic<bool> is_over;
 
 std::thread start_working(const char* way, bool is_first) {
   auto work = std::map<std::string, void (*)(Counter&, bool)>{
-      {"launches", launches}, {"graphs", graphs}, {"streams", streams}, {"modules", modules}, {"waits", waits}
+      {"launches", launches}, {"graphs", graphs}, {"streams", streams}, {"modules", modules}, {"waits", waits},
+      {"long-loads", long_loads}
   }.at(way);
   return std::thread([=] {
     auto mode = cudaStreamCaptureModeRelaxed;

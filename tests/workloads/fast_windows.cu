@@ -2,7 +2,7 @@
 // This finds a race in CUPTI that real windows would meet only rarely. It is linked with the recorder's own sources.
 // It prints the number of rounds, also when it crashes or hangs, and aborts if a CUDA call fails or a result is wrong.
 //
-//   fast_windows launches|graphs|streams|modules|waits SECONDS LIBCUPTI [ROUND [stays-on]]
+//   fast_windows launches|graphs|streams|modules|long-loads|waits SECONDS LIBCUPTI [ROUND [stays-on]]
 //
 // ROUND is one of those in `main`. The default opens and closes a window.
 #include <csignal>
@@ -18,13 +18,15 @@ extern "C" void stop_cupti(bool patiently, bool may_switch_off);
 extern "C" bool is_switched_on(void);
 extern "C" void unsubscribe(void);
 
-constexpr int CONCURRENT_KERNEL = 10, HANG_S = 6;
+constexpr int CONCURRENT_KERNEL = 10, HANG_S = 6, NEVER_CALM = 14;
 static void* cupti;
 static int rounds;
 static bool stays_on;
 
 static void window() {
-  CHECK(start_cupti(false));
+  int outcome;
+  while ((outcome = start_cupti(false)) == NEVER_CALM) alarm(HANG_S);
+  CHECK(outcome);
   usleep(rand() % 3000);
   if (rounds % 2) flush_cupti(false);
   stop_cupti(false, !stays_on);

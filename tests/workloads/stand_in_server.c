@@ -37,7 +37,7 @@ static void *serve(void *unused) {
   while (!is_stopping) {
     step(0);
     cuGraphExecUpdate(NULL, NULL, NULL);
-    if (loads) cuModuleLoadData(NULL, NULL);
+    if (loads) cuModuleLoadData(NULL, "code");
     usleep(1000);
 #ifdef OWN_CUPTI
     if (__atomic_exchange_n(&wants_profiler, 0, __ATOMIC_SEQ_CST))

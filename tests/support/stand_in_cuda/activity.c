@@ -15,7 +15,6 @@ static const char *const NAMES[] = {
     [CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch] = "cuGraphLaunch",
     [CUPTI_DRIVER_TRACE_CBID_cuGraphExecUpdate_v2] = "cuGraphExecUpdate_v2"};
 enum { IDS = sizeof NAMES / sizeof *NAMES };
-enum { LOADING_US = 700000 };  // This outlasts the time for which the recorder holds other threads.
 union slot { CUpti_ActivityKernel10 kernel; CUpti_ActivityMemcpy6 copy; };
 
 static _Atomic(CUpti_CallbackFunc) callback;
@@ -26,7 +25,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *buffer;
 static size_t size, used;
 static uint64_t last_end, callbacks_off;
-static _Atomic int launching, loading, replaying, updating;
+static _Atomic int launching, replaying, updating;
+static _Atomic int *loading;
 static _Atomic uint64_t table_missing_since;
 static pthread_key_t thread_data;
 static _Atomic bool is_touchy;
@@ -73,7 +73,6 @@ static void observe(int id, bool is_exit, uint32_t correlation, const void *argu
   if (work) return (void)(pthread_mutex_lock(&lock), add(correlation, work), pthread_mutex_unlock(&lock));
   if (!function || !wanted[id]) return;
   function(NULL, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
-  if (id == CUPTI_DRIVER_TRACE_CBID_cuModuleLoadData && !is_exit) loading++, usleep(LOADING_US), loading--;
   if (!is_touchy || is_exit) return;
   if (id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel) launching++, usleep(2000), launching--;
   if (id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch) forbid_overlap(&replaying, &updating);
@@ -82,7 +81,9 @@ static void observe(int id, bool is_exit, uint32_t correlation, const void *argu
 
 static void start(void) {
   pthread_key_create(&thread_data, NULL), is_touchy = setting("touchy", 0);
-  *(observer *_Atomic *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), "stand_in_observer") = observe;
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+  loading = dlsym(driver, "stand_in_loading");
+  *(observer *_Atomic *)dlsym(driver, "stand_in_observer") = observe;
 }
 
 CUptiResult cuptiGetThreadIdType(CUpti_ActivityThreadIdType *type) {
@@ -136,11 +137,11 @@ CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpt
   return wanted[id] = on, 0;
 }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
-  if (loading) abort();
+  if (*loading) abort();
   return enabled[kind] = true, 0;
 }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
-  if (launching || loading || setting("never-disable", 0)) abort();
+  if (launching || *loading || setting("never-disable", 0)) abort();
   return enabled[kind] = false, 0;
 }
 CUptiResult cuptiGetTimestamp(uint64_t *time) { return *time = now(), 0; }

@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 
 observer *_Atomic stand_in_observer;
+_Atomic int stand_in_loading;
 static _Atomic uint32_t correlations;
 static uint64_t busy_until;
 static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER;
@@ -64,11 +65,20 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
   return 0;
 }
 
+// As the real driver does, this works on names all through a load, whether or not CUPTI saw the call begin.
+static void load(const char *image) {
+  enum { LOADING_NS = 700000000 };  // This outlasts the time for which the recorder holds other threads.
+  stand_in_loading++;
+  for (uint64_t began = now(); now() - began < LOADING_NS && strlen(image) > 1;) continue;
+  stand_in_loading--;
+}
+
 // Each piece of work comes with its length as its end.
 static CUresult call(int id, const void *arguments, struct work *work, int count, bool waits) {
   observer *observe = stand_in_observer;
   uint32_t correlation = ++correlations;
   if (observe) observe(id, false, correlation, arguments, NULL);
+  if (id == CUPTI_DRIVER_TRACE_CBID_cuModuleLoadData) load(arguments);
   pthread_mutex_lock(&queue);
   for (struct work *each = work; each < work + count; each++) {
     each->start = now() > busy_until ? now() : busy_until;
@@ -96,7 +106,7 @@ CUresult cuGraphExecUpdate(CUgraphExec graph, CUgraph from, CUgraphExecUpdateRes
   return call(CUPTI_DRIVER_TRACE_CBID_cuGraphExecUpdate_v2, NULL, NULL, 0, false);
 }
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-  return call(CUPTI_DRIVER_TRACE_CBID_cuModuleLoadData, NULL, NULL, 0, false);
+  return call(CUPTI_DRIVER_TRACE_CBID_cuModuleLoadData, image, NULL, 0, false);
 }
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
   return call(CUPTI_DRIVER_TRACE_CBID_cuMemcpyDtoH_v2, NULL, &(struct work){.bytes = bytes, .end = 5000}, 1, true);

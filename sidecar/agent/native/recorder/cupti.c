@@ -13,7 +13,6 @@ enum { DRIVER_API = 1, API_EXIT = 1, FORCED = 1, MULTIPLE_SUBSCRIBERS = 39, PAGE
 enum { OF_CUDA_11 = 17 };
 enum { OF_COPY = 1, OF_MEMSET = 2, OF_KERNEL = 10, OF_PEER_COPY = 22 };
 enum { SETTLE_MS = 100, DRAIN_LIMIT_MS = 1000, DRAIN_POLL_MS = 10 };
-enum { UNSEEN_CALL_MS = 20 };  // A call that began before the callbacks cannot be counted, so it gets this long to end.
 enum { PAUSE_TRIES = 8, BETWEEN_TRIES_MS = 250 };  // These fit in the time that the agent waits for an answer.
 // A kernel's size takes a record of its own. The shortest are the most numerous, and their size matters least.
 enum { SHORTEST_SIZED_NS = 10000 };
@@ -98,6 +97,7 @@ static void record_call(uint32_t id, const struct call *call, uint64_t start) {
 
 static void follow_call(uint32_t id, const struct call *call) {
   static __thread struct { uint64_t start; uint32_t correlation; } open;
+  note_seen_thread();
   if (id < CALL_IDS && effects[id]) call->site == API_EXIT ? leave_call() : enter_call(effects[id]);
   if (!takes_calls || !shared || (id < CALL_IDS && is_unrecorded[id])) return;
   if (call->site != API_EXIT) {
@@ -227,7 +227,7 @@ static enum outcome switch_on(bool is_cuda_starting) {
   forget_calls();
   if (!enable_callbacks()) return UNGUARDED;
   if (!is_cuda_starting) {
-    usleep(UNSEEN_CALL_MS * 1000);
+    if (!await_unseen_loads()) return NEVER_CALM;
     await_contexts();
   }
   if (!is_paused_by(pause_calls)) return NEVER_CALM;

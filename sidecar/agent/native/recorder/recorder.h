@@ -68,6 +68,13 @@ void leave_call(void);
 bool pause_calls(void);
 void resume_calls(void);
 
+// other_threads.c
+bool await_threads(uint64_t limit);
+
+// unseen_loads.c
+void note_seen_thread(void);
+bool await_unseen_loads(void);
+
 // pause_cupti.c
 bool can_pause_cupti(void *library);
 bool pause_cupti(void);
