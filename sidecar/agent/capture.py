@@ -83,7 +83,7 @@ class Capture:
     def hand_over_as_window(self, ended: float) -> None:
         """Make a window of what has been recorded in one piece, so that it is delivered while the workload goes on."""
         window = self.add_window(None)
-        for name in (*self.names(layout.REPORT), layout.LOG):
+        for name in (*self.names(layout.REPORT), *self.names(layout.SPARE_PREFIX), layout.LOG):
             os.rename(os.path.join(self.folder, name), os.path.join(window.folder, name))
         window.state["started"], window.state["ended"] = self.state["started"], ended
         window.state["problems"], self.state["problems"] = self.state["problems"], []

@@ -21,8 +21,9 @@ SCRATCH_SHARE = 0.8  # Saving takes the rest.
 MEMORY_SHARE = 0.25  # An open window closes when less than this share of its memory need is left.
 LEAST_MEMORY_BYTES = 64_000_000  # nsys takes up to this much to save its report.
 LEAST_SPARE_BYTES = 4_000_000  # Events that come slowly take no memory, so these may always come between two looks.
-# nsys writes this much for an event, and first queues this much in the workload's memory, with no bound of its own.
-EVENT_DISK_BYTES, EVENT_MEMORY_BYTES = 500, 500
+# nsys writes 500 bytes for an event, and first queues as many in the workload's memory, with no bound of its own. The
+# spare copy takes the rest.
+EVENT_DISK_BYTES, EVENT_MEMORY_BYTES = 600, 600
 
 
 class Headroom:

@@ -46,6 +46,7 @@ THINNED_STACKS = "stacks.thinned"  # This keeps some lines of each log that is d
 WORKLOAD_LOGS = ("workload.old", "workload.log")
 NETWORK_LOGS = ("network.old", "network.log")
 REPORT = "report"  # The profiler adds its own suffix.
+SPARE_PREFIX = "spare-"  # Under nsys, each process keeps a spare copy of its records in such a file.
 RECORDING_SUFFIX = ".live"
 BATCHES_SUFFIX = ".batches"  # These are samples of the counters, which the collector puts into bins.
 REPORT_SUFFIXES = (".nsys-rep", ".ncu-rep", ".qdrep", ".qdstrm", RECORDING_SUFFIX, BATCHES_SUFFIX)

@@ -56,6 +56,7 @@ class Ledger(ctypes.Structure):
         ("flushes_asked", c_uint64),
         ("is_finished", c_uint32),  # Nothing more will be recorded, so a new process does not load nsys.
         ("counts_steps", c_uint32),
+        ("spare_number", c_uint64),  # This numbers the spare copy that is being kept. It is 0 while none is.
         # The processes write these.
         ("events", c_uint64),  # This counts the ranges, calls, kernels and copies that reached nsys.
         ("launches", c_uint64),  # This counts kernels and graphs, whether they reached nsys or not.

@@ -1,4 +1,4 @@
-"""Define the recorder's shared memory and its file, report.live. recorder.h is the same in C.
+"""Define the recorder's shared memory and its file, report.live. recorder.h and records.h are the same in C.
 
 docs/recorder.md describes the format.
 """
@@ -14,7 +14,7 @@ SLOTS, RECORD_BYTES, TEXT_BYTES, RING_OFFSET = 1 << 18, 48, 32, 4096
 SHARED_BYTES = RING_OFFSET + SLOTS * RECORD_BYTES
 MAGIC = b"gpu-sidecar recording\n"
 HEADER = struct.Struct("<32sI4xQ")  # This holds the magic, the format, and the wall clock when the window opened.
-AFTER_LOSS, PAGEABLE = 1, 2  # These are a record's flags.
+AFTER_LOSS, PAGEABLE, OF_DRIVER = 1, 2, 4  # These are a record's flags.
 THREAD_NAME, RING_NAME = "gpu-sidecar", "gpu-sidecar-ring"
 MOST_ACCEPTED = 64
 
@@ -36,6 +36,10 @@ class Kind(IntEnum):
     EVENT = 14
     GRID = 15
     SM_COUNT = 16
+    # Only a spare copy has these.
+    CLOCK = 17
+    GRAPH = 18
+    STREAM = 19
 
 
 class Outcome(IntEnum):
@@ -95,7 +99,13 @@ class ClosingNote(TypedDict):
     turned_away: int  # The agent had no room for this many processes.
 
 
-def note(number: int, content: ProcessNote | ClosingNote) -> bytes:
+class SpareNote(TypedDict):
+    """This begins a file that was made of the escorts' spare copies, because nsys saved no report."""
+
+    is_spare: bool
+
+
+def note(number: int, content: ProcessNote | ClosingNote | SpareNote) -> bytes:
     """Encode a window's nth note. The id of its text is even, and those that a process sends are odd."""
     text, name = json.dumps(content).encode() + b"\0", 2 * number + 2
     pieces = [(Kind.TEXT, at // TEXT_BYTES, text[at : at + TEXT_BYTES]) for at in range(0, len(text), TEXT_BYTES)]

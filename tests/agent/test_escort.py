@@ -1,15 +1,21 @@
 """Run the real escort between the stand-ins for CUPTI and for nsys's library. test_gpu_endings.py has the real ones."""
 
 import os
+import resource
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
 from sidecar.agent.backends.nsys.escorts import Escorts
+from sidecar.agent.backends.nsys.spare_copy import SpareCopy
+from sidecar.agent.capture import Capture
+from sidecar.core.bundle import scratch, spare_copy
 from sidecar.core.kit.agent import native
 from sidecar.protocol.ledger import Flag
+from sidecar.report.analysis.opening import Opener
 from tests.support.command import eventually
 from tests.support.cuda import SOURCES
 
@@ -32,8 +38,9 @@ def start(cuda, stand_in, nsys_library, escorts):
     environment = escorts.placed_in(given, str(native("escort.so")))
     started = []
 
-    def start(*arguments):
-        started.append(subprocess.Popen([stand_in.server, *arguments], env=environment, stdout=subprocess.PIPE))
+    def start(*arguments, **options):
+        command = [stand_in.server, *arguments]
+        started.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, **options))
         return started[-1]
 
     yield start
@@ -62,6 +69,43 @@ def test_a_process_that_is_killed_has_handed_its_kernels_over(cuda, start, escor
     server.wait()
     (lost,) = escorts.newly_lost()
     assert (lost.pid, bool(lost.flags & Flag.CANNOT_FLUSH)) == (server.pid, version == 26)
+
+
+@pytest.fixture
+def spare(escorts, tmp_path):
+    """Keep a spare copy, and give a function that counts its kernels."""
+    folder = tmp_path / "recording"
+    folder.mkdir()
+    SpareCopy(escorts).begin(Capture(str(folder), "server"))
+    opened = time.time_ns()
+
+    def count():
+        path = spare_copy.joined(scratch.Capture(folder), opened, tmp_path)
+        return (Opener().file(path).summary.gpu.kernel_count or 0) if path else 0
+
+    return count
+
+
+def test_the_spare_copy_is_exact_on_a_clean_exit_and_open_to_a_collector_of_another_user(start, spare, tmp_path):
+    assert start("count", "300", umask=0o077).wait() == 0
+    assert spare() == 300 * KERNELS_A_STEP
+    assert [each.stat().st_mode & 0o777 for each in tmp_path.glob("recording/spare-*")] == [0o644]
+
+
+def test_the_spare_copy_of_a_killed_process_has_all_that_had_been_delivered(start, spare, escorts):
+    server = start("serve")
+    handed_over = eventually(lambda: kernels() > 500 and kernels())
+    moment = time.time_ns()
+    eventually(lambda: escorts.processes[0].delivered_until > moment)
+    server.kill()
+    server.wait()
+    assert handed_over <= spare() <= escorts.ledger.launches
+
+
+def test_a_limit_on_the_size_of_files_ends_the_spare_copy_and_not_the_process(start, spare):
+    limit = (4000, 4000)
+    assert start("count", "300", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit)).wait() == 0
+    assert spare() < 300 * KERNELS_A_STEP
 
 
 def test_nothing_more_reaches_nsys_past_the_limit(start, escorts):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 from pathlib import Path
 
 from tests.support.command import SIDECAR, Live, call, descendants, eventually, sidecar
@@ -64,6 +65,16 @@ class Workload:
 def pids_of(part, commands):
     found = [pid for pid, command in commands.items() if any(words in command for words in PARTS[part])]
     return [pid for pid in found if part != "placeholder" or commands[pid].split()[0].endswith("placeholder")]
+
+
+def kill_as_a_container(sidecar_pid):
+    """End a local run's agent and all that is under it at one moment, as the end of a container does."""
+    agent = pids_of("agent", descendants(sidecar_pid))[0]
+    family = [agent, *descendants(agent)]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in family:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
 
 def marked(variable):

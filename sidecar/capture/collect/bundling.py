@@ -15,7 +15,7 @@ from sidecar.capture.collect import capture_status, deliver, ending
 from sidecar.capture.collect.deliver import Delivered
 from sidecar.capture.collect.workspace import Workspace
 from sidecar.core import findings
-from sidecar.core.bundle import counters, gpu_failure, network, sensors, stacks, standstill, workload
+from sidecar.core.bundle import counters, gpu_failure, network, sensors, spare_copy, stacks, standstill, workload
 from sidecar.core.bundle import manifest as manifests
 from sidecar.core.bundle.scratch import Capture, Window
 from sidecar.core.findings import Finding
@@ -85,6 +85,11 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
                     found += withhold_if_leaking(report, workspace.folder, name) or backend.store_report(
                         report, draft, program, workspace.import_limit
                     )
+                elif state and state["windows"] is None:  # Otherwise each window has its own spare copy.
+                    report = spare_copy.joined(capture, ending.nanoseconds(state["started"]), Path(work))
+                    if report:
+                        shutil.move(report, draft)
+                        found = capture_status.with_a_spare_copy(found)
             if failure and not report:  # It came after the recording, whose bundle has the report.
                 found = capture_status.without_a_missing_report(found)
             if ended_in:

@@ -14,6 +14,8 @@ from sidecar.protocol import codes
 from sidecar.protocol.messages import State
 
 UNSTARTED = (codes.PROFILER_DID_NOT_START, codes.DISK_FULL, codes.LOW_MEMORY)
+KILLED_FIRST = "killed-before-finalize"
+FROM_SPARE_COPY = "nsys saved no report, so this one is made from the spare copy that sidecar keeps of its records."
 BETWEEN_WINDOWS = findings.error("target-failed", "The workload ended between windows, so there is no report.")
 
 
@@ -22,7 +24,7 @@ def judge(
 ) -> list[Finding]:
     if state is None or state["phase"] not in ("done", "refused"):
         when = "while the report was being saved" if state and state["phase"] == "finishing" else "in mid-run"
-        return [*recognise(log), findings.error("killed-before-finalize", f"The workload's agent was killed {when}.")]
+        return [*recognise(log), findings.error(KILLED_FIRST, f"The workload's agent was killed {when}.")]
 
     ran, backend = state["phase"] == "done", backends.of(profile)
     fate = " The workload was not started." if not ran else "" if is_window else " The workload ran unprofiled."
@@ -54,6 +56,12 @@ def judge(
 
 def without_a_missing_report(found: list[Finding]) -> list[Finding]:
     return [finding for finding in found if finding != BETWEEN_WINDOWS]
+
+
+def with_a_spare_copy(found: list[Finding]) -> list[Finding]:
+    """What kept nsys from saving its report has then cost no more than the last moments."""
+    softened = [replace(each, severity="warning") if each.code == KILLED_FIRST else each for each in found]
+    return [*softened, findings.info(codes.SPARE_COPY, FROM_SPARE_COPY)]
 
 
 def never_started(match: tuple[str, ...]) -> Finding:

@@ -33,7 +33,7 @@ def of(workspace: Workspace, capture: Capture) -> Ending:
     was_killed = state["phase"] not in ("done", "refused")
     logs = agent.sensor_logs()
     own = sensors.decoded(logs, state["started"], state["ended"])
-    last_ns = own[-1]["t"] if own else _ns(state["started"])
+    last_ns = own[-1]["t"] if own else nanoseconds(state["started"])
     logs += Capture(workspace.folder).sensor_logs()
     readings = sensors.decoded(logs, state["started"], state["ended"] or last_ns / 1e9)
     killed = out_of_memory.kills(own, since_start=not is_window)
@@ -41,7 +41,7 @@ def of(workspace: Workspace, capture: Capture) -> Ending:
 
     def explain(what: str, moment_ns: int, otherwise: str) -> list[Finding]:
         clock = time.strftime("%H:%M:%S UTC", time.gmtime(moment_ns // 10**9))
-        event = f"{what} at {clock}, {time_text(max(0, moment_ns - _ns(whole['started'])))} after its start."
+        event = f"{what} at {clock}, {time_text(max(0, moment_ns - nanoseconds(whole['started'])))} after its start."
         return [out_of_memory.at(own, moment_ns, killed, by_engine=bool(death and death.oom)).finding(event, otherwise)]
 
     lost = next((problem for problem in state["problems"] if problem["code"] == codes.PROFILER_FAILED), None)
@@ -51,9 +51,9 @@ def of(workspace: Workspace, capture: Capture) -> Ending:
             "The workload was killed with its agent", death.time_ns if death else last_ns, "workload-killed"
         )
     elif state["exit_code"] == KILLED:
-        found = explain("The workload was killed", _ns(state["ended"] or 0), "workload-killed")
+        found = explain("The workload was killed", nanoseconds(state["ended"] or 0), "workload-killed")
     elif lost and state["exit_code"] is not None and lost["time"] < (state["ended"] or 0):
-        found = explain("The workload went on, but its trace ended", _ns(lost["time"]), "trace-ended-early")
+        found = explain("The workload went on, but its trace ended", nanoseconds(lost["time"]), "trace-ended-early")
     elif killed and workspace.is_contained:  # Elsewhere the cgroup holds other people's processes too.
         rise = next(each["t"] for each in own if each.get("oom_kills") == own[-1].get("oom_kills"))
         (cause,) = explain("The kernel killed a process of the workload's container", rise, "workload-killed")
@@ -81,7 +81,7 @@ def gpu_failure_of(workspace: Workspace, capture: Capture) -> gpu_failure.GpuFai
     if workspace.profile.has_probe and any(agent.sensor_logs(layout.STACK_LOGS)):  # It would have seen Python's error.
         return None
     readings = sensors.decoded(Capture(workspace.folder).sensor_logs(), state["started"], state["ended"])
-    return full_gpu.failure_in(readings, _ns(state["ended"] or 0))
+    return full_gpu.failure_in(readings, nanoseconds(state["ended"] or 0))
 
 
 def is_news(workspace: Workspace, agent: Capture) -> bool:
@@ -96,9 +96,9 @@ def is_news(workspace: Workspace, agent: Capture) -> bool:
 
 def _death(workspace: Workspace, state: State) -> Death | None:
     if workspace.engine and state["container"] and not workspace.profile.match:
-        return connect(workspace.engine).death(state["container"], _ns(state["started"]))
+        return connect(workspace.engine).death(state["container"], nanoseconds(state["started"]))
     return None
 
 
-def _ns(seconds: float) -> int:
+def nanoseconds(seconds: float) -> int:
     return round(min(max(seconds, 0), 2**32) * 1e9)  # The workload can write any number there.

@@ -109,6 +109,16 @@ class Capture:
                     return Path(copy.name)
         return None
 
+    def spare_files(self) -> Iterator[BinaryIO]:
+        """Open each process's spare copy in turn."""
+        names: list[str] = []
+        with contextlib.suppress(OSError):
+            names = sorted(name for name in os.listdir(self.folder) if name.startswith(layout.SPARE_PREFIX))
+        for name in names:
+            with self._open(name) as file:
+                if file and _is_solid(file):
+                    yield file
+
 
 class Window(Capture):
     def __init__(self, folder: Path, number: int) -> None:

@@ -19,6 +19,15 @@ NEVER = 2**62
 MOST_NAMED = 8
 
 
+def joined(of_file: Coverage | None, of_agent: Coverage | None) -> Coverage | None:
+    """A spare copy knows how far each process had come, and only the agent knows which stretch was to be recorded."""
+    if not (of_file and of_agent):
+        return of_file or of_agent
+    both = of_agent.copy()
+    both["cuda_until_ns"] = of_file["cuda_until_ns"]
+    return both
+
+
 def complete_part(trace: Trace, coverage: Coverage) -> Trace:
     if not trace.epoch_ns or not (coverage["since_ns"] or coverage["until_ns"] or coverage["cuda_until_ns"]):
         return trace

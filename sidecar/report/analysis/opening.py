@@ -135,7 +135,7 @@ class Opener:
         analysis.items_per_step = self._items or manifest.items_per_step
         if self._part and not contents.trace and not contents.findings:
             raise UsageError("--from, --to and --steps work only on a trace, and this is none.", "Drop them.")
-        contents.coverage = contents.coverage or manifest.coverage
+        contents.coverage = coverage.joined(contents.coverage, manifest.coverage)
         contents.gpu_failure = refusal.failure_of(contents, manifest.exit_code)
         if contents.trace and self._part and idle_part.is_idle(contents.trace, self._part):
             analysis.contents = idle_part.narrowed(contents, contents.trace, self._part)

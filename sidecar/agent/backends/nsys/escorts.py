@@ -17,8 +17,8 @@ FLUSH_LIMIT_S = 1  # A signal waits this long at most.
 
 class Escorts:
     def __init__(self, folder: str) -> None:
-        self._path = os.path.join(folder, "ledger")
-        with open(self._path, "w+b") as file:
+        self.path = os.path.join(folder, "ledger")
+        with open(self.path, "w+b") as file:
             file.write(bytes(ctypes.sizeof(ledger.Ledger)))  # A page with no block behind it faults on a full disk.
             file.flush()
             self.ledger = ledger.Ledger.from_buffer(mmap.mmap(file.fileno(), 0))
@@ -30,7 +30,7 @@ class Escorts:
         theirs = {name: environment[name] for name in INJECTING if name in environment}
         if not theirs:
             return environment
-        ours = {ledger.PATH_VARIABLE: os.fsencode(self._path), ledger.NSYS_VARIABLE: next(iter(theirs.values()))}
+        ours = {ledger.PATH_VARIABLE: os.fsencode(self.path), ledger.NSYS_VARIABLE: next(iter(theirs.values()))}
         return environment | ours | dict.fromkeys(theirs, os.fsencode(library))
 
     @property

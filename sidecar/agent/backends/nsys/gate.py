@@ -117,6 +117,15 @@ class Gate:
     def _tallies(self) -> list[Tally]:
         return [Tally(*fields) for fields in NAME.iter_unpack(bytes(self._ledger.names)) if fields[0]]
 
+    def coverage_so_far(self) -> Coverage:
+        """This changes only when the gate moves. The spare copy itself says how far each process had come."""
+        steps = None
+        if self._steps:
+            skipped = self._skipped_steps
+            steps = CountedSteps(wanted=self._steps, skipped=skipped, is_skipping=self._is_skipping, launches_each=None)
+        until = self._ledger.shut_at or None
+        return Coverage(since_ns=self._since, until_ns=until, cuda_until_ns={}, ended_abruptly=[], steps=steps)
+
     def close(self, capture: Capture) -> None:
         """Write what the recording covers into its state. Call this just before nsys stops."""
         lost = self._escorts.newly_lost()

@@ -12,6 +12,7 @@ from sidecar.agent.backends.nsys.escorts import Escorts
 from sidecar.agent.backends.nsys.gate import Gate
 from sidecar.agent.backends.nsys.library_link import FULL, STUCK, LibraryLink
 from sidecar.agent.backends.nsys.range_windows import RangeWindows
+from sidecar.agent.backends.nsys.spare_copy import SpareCopy
 from sidecar.agent.backends.nsys.wsl import with_timestamps_converted
 from sidecar.agent.backends.untraced import Untraced
 from sidecar.agent.backends.windows import Windows
@@ -37,6 +38,7 @@ class NsysProfiler(LaunchingProfiler):
         self._library_link: LibraryLink | None = None
         self._escorts: Escorts | None = None
         self._gate: Gate | None = None  # There is one while something is being recorded.
+        self._spare: SpareCopy | None = None
         self._has_stopped = False
         self._untraced = Untraced(ledger.PATH_VARIABLE)
         schedule = plan["schedule"]
@@ -77,14 +79,20 @@ class NsysProfiler(LaunchingProfiler):
     def has_enough(self) -> bool:
         if self._waits_for_range and not self._gate:  # What came before the range was not recorded, and does not count.
             self._open_gate()
+            if self._windows and self._windows.is_recording:
+                self._begin_spare(self._capture.window)
         if self._gate and self.workload_pid:
             self._untraced.look(self.workload_pid, self._escorted())
-        return bool(self._gate and self._gate.follow())
+        has_enough = bool(self._gate and self._gate.follow())
+        if self._gate and self._spare:
+            self._spare.note(self._gate.coverage_so_far())
+        return has_enough
 
     def describe(self, window: Capture) -> None:
         gate, self._gate = self._gate, None
         if not gate:
             return
+        self._end_spare()
         gate.close(window)
         self._untraced.report(window, self._escorted())
         if (count := gate.untraced_forks()) and not any(map(TRACES_FORKS.match, self._plan["arguments"])):
@@ -98,11 +106,21 @@ class NsysProfiler(LaunchingProfiler):
         if self._escorts:
             self._gate = Gate(self._escorts, self._plan, self._headroom)
 
+    def _begin_spare(self, into: Capture | None) -> None:
+        if self._spare and into:
+            self._spare.begin(into)
+
+    def _end_spare(self) -> None:
+        if self._spare:
+            self._spare.end()
+
     def start_recording(self, into: Capture, log: str) -> Task:
         assert self._plan["schedule"]
         if not self._waits_for_range:
             self._open_gate()
-        return self._control("start", [f"--output={into.output}", *self._plan["schedule"]["start_arguments"]], log)
+        yield from self._control("start", [f"--output={into.output}", *self._plan["schedule"]["start_arguments"]], log)
+        if not self._waits_for_range:  # Before now it would have had ranges, and none of their kernels.
+            self._begin_spare(into)
 
     def stop_recording(self, log: str) -> Task:
         return self._control("stop", [], log)
@@ -141,10 +159,12 @@ class NsysProfiler(LaunchingProfiler):
     def _before_workload(self) -> Task:
         if not self._plan["untouched"]:
             self._escorts = Escorts(self._capture.temporary)
+            self._spare = SpareCopy(self._escorts)
         if self._windows:
             yield from self._windows.before_workload()
         else:
             self._open_gate()
+            self._begin_spare(self._capture)
 
     def _beside_workload(self) -> Task:
         if self._windows:
@@ -188,6 +208,7 @@ class NsysProfiler(LaunchingProfiler):
         yield from until(lambda: self._is_over() or self._headroom.is_short() or self.has_enough())
         if self._is_over():
             self.has_enough()  # A process may have reached the limit in the last moment.
+            self._end_spare()  # If nsys has died, the workload's records can no longer be relied on.
             return
         assert self._escorts and self._process and self.placeholder
         self._escorts.shut()

@@ -27,12 +27,22 @@ static struct {
   int (*flush)(uint32_t);
   int (*finalize)(void);
   int (*version)(uint32_t *);
+  int (*register_clock)(clock_reading *);
+  int (*timestamp)(uint64_t *);
+  call_naming *name_of_call;
 } cupti;
-static struct { request *request; completion *complete; } nsys;
+static struct { request *request; completion *complete; clock_reading *_Atomic clock; } nsys;
 static struct { uint8_t *bytes; size_t size, used; } gathered;
 static pthread_mutex_t gathering = PTHREAD_MUTEX_INITIALIZER;
 static bool is_attached;  // `ticking` guards this. CUPTI must not be called once nsys has finalized it.
 static _Atomic bool passes_at_once;
+
+// Read the clock by which CUPTI stamps calls.
+static uint64_t read_clock(void) {
+  if (nsys.clock) return nsys.clock();
+  uint64_t time = 0;
+  return cupti.timestamp && !cupti.timestamp(&time) ? time : now();
+}
 
 static int complete_gathered(const void *unused) {
   nsys.complete(NULL, 0, gathered.bytes, gathered.size, gathered.used);
@@ -99,11 +109,13 @@ static void gather_all(const struct returned *returned) {
     bool is_too_late = goes_back_in_time(record) && returned->is_overtaken;
     if (!is_too_late && (is_recorded || !is_work_or_call(record->kind))) {
       gather(record, size);
+      spare_activity(record, size, cupti.name_of_call);
       events++;
       if (size != *usual_size) hand_over();  // Padding after a buffer's last record would hide any that followed it.
     }
     record = next;
   }
+  spare_clock(read_clock);
   ledger->launches += launches;
   admit(events);
 }
@@ -148,6 +160,7 @@ int tick_cupti(const void *unused) {
   if (!(own->flags & CANNOT_FLUSH) || asked != own->flushes_done || is_quiet()) cupti.flush(0);
   uint64_t delivered = delivered_until();
   pass_on_what_is_due(HAND_OVER);
+  spare_delivered(delivered);
   own->delivered_until = last_delivered;  // nsys has had a whole tick to write those records to its file.
   if (last_delivered >= asked) own->flushes_done = asked;
   last_delivered = delivered;
@@ -171,6 +184,14 @@ static int their_register_callbacks(request *request, completion *complete) {
   has_registered = true;
   pthread_mutex_unlock(&ticking);
   return error;
+}
+
+static int their_register_clock(clock_reading *clock) {
+  int error = cupti.register_clock(clock);
+  if (error) return error;
+  nsys.clock = clock;
+  spare_first_clock(read_clock);
+  return 0;
 }
 
 // nsys expects to have all the records when its own flush returns.
@@ -198,6 +219,10 @@ static void *replacement(void *library, const char *name) {
   cupti.finalize = dlsym(library, "cuptiFinalize");
   cupti.version = dlsym(library, "cuptiGetVersion");
   if (!cupti.register_callbacks || !cupti.next_record || !cupti.flush || !cupti.finalize || !cupti.version) return NULL;
+  cupti.register_clock = dlsym(library, "cuptiActivityRegisterTimestampCallback");
+  cupti.timestamp = dlsym(library, "cuptiGetTimestamp");
+  cupti.name_of_call = dlsym(library, "cuptiGetCallbackName");
+  if (!strcmp(name, "cuptiActivityRegisterTimestampCallback") && cupti.register_clock) return their_register_clock;
   if (!strcmp(name, "cuptiActivityRegisterCallbacks")) return their_register_callbacks;
   if (!strcmp(name, "cuptiActivityFlushAll")) return their_flush;
   return strcmp(name, "cuptiFinalize") ? NULL : their_finalize;

@@ -1,5 +1,6 @@
 // The escort stands between a process of the workload and nsys's library. It hands CUDA's records on as they come,
 // counts what is recorded, stops at a limit, and keeps nsys's failures from ending the process. Start with entry.c.
+// It also keeps a spare copy of the records, which spare.h describes.
 // protocol/ledger.py repeats `struct ledger` for the agent, and describes its fields.
 #include "../common/common.h"
 
@@ -27,6 +28,7 @@ struct name {
 struct ledger {
   _Atomic uint64_t shut_at, event_limit, flushes_asked;
   _Atomic uint32_t is_finished, counts_steps;
+  _Atomic uint64_t spare_number;
   _Atomic uint64_t events, launches, names_seen;
   _Atomic uint32_t processes_seen, forks_untraced;
   struct process processes[MOST_PROCESSES];
@@ -52,6 +54,30 @@ int call_guarded(int (*function)(const void *), const void *argument);
 // heap.c
 void follow_heap(const char *library);
 void follow_queue(void);
+
+// spare_file.c
+void place_spare(const char *ledger_path, uint32_t place);
+void write_spare(void);
+
+// spare_nvtx.c
+enum { ASCII = 1, WIDE = 2, REGISTERED = 3 };  // These are NVTX's own numbers for its kinds of message.
+struct message { int type; const void *content; };
+#define NO_MESSAGE ((struct message){0})
+void spare_push(const void *domain, struct message message);
+void spare_pop(const void *domain);
+void spare_start(const void *domain, struct message message, uint64_t id);
+void spare_end(const void *domain, uint64_t id);
+void spare_mark(const char *text);
+void spare_domain(const void *handle, struct message name);
+void spare_registered(const void *handle, struct message text);
+
+// spare_cupti.c
+typedef int call_naming(int domain, uint32_t id, const char **name);
+typedef uint64_t clock_reading(void);
+void spare_activity(const void *activity, size_t size, call_naming *naming);
+void spare_first_clock(clock_reading *clock);
+void spare_clock(clock_reading *clock);
+void spare_delivered(uint64_t until);
 
 // courier.c
 void start_courier(void);

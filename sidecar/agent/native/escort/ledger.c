@@ -42,13 +42,19 @@ static void after_fork(void) {
   has_told_of_fork = false;
 }
 
-static void note_exit(void) { own->flags |= EXITED; }
+// This runs after nsys's own handlers, which have taken the last records from CUPTI.
+static void note_exit(void) {
+  if (!was_forked && own->flags & USES_CUDA) spare_delivered(delivered_until());
+  write_spare();
+  own->flags |= EXITED;
+}
 
 void enter_ledger(void) {
   pid = getpid();
   uint32_t place = ledger->processes_seen++;
   if (place < MOST_PROCESSES) own = &ledger->processes[place];
   own->pid = pid;
+  place_spare(getenv("GPU_SIDECAR_LEDGER"), place);
   pthread_atfork(NULL, NULL, after_fork);
   atexit(note_exit);
 }

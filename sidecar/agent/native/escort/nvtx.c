@@ -9,10 +9,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// These are NVTX's own numbers for its tables, its calls and its kinds of message.
-enum { CALLBACKS = 1, CORE = 1, DOMAINS = 5, MOST_CALLS = 16, ASCII = 1, REGISTERED = 3 };
+// These are NVTX's own numbers for its tables and its calls.
+enum { CALLBACKS = 1, CORE = 1, DOMAINS = 5, MOST_CALLS = 16 };
 enum { MARK_EX = 1, MARK_A, MARK_W, START_EX, START_A, START_W, END, PUSH_EX, PUSH_A, PUSH_W, POP, NAME_THREAD_A = 14 };
-enum { DOMAIN_MARK = 1, DOMAIN_START, DOMAIN_END, DOMAIN_PUSH, DOMAIN_POP, REGISTER_A = 10 };
+enum { DOMAIN_MARK = 1, DOMAIN_START, DOMAIN_END, DOMAIN_PUSH, DOMAIN_POP };
+enum { REGISTER_A = 10, REGISTER_W, CREATE_A, CREATE_W };
 enum { REMEMBERED = 1024 };
 
 struct attributes { uint16_t version, size; char colour_and_payload[28]; int32_t message_type; const void *message; };
@@ -53,16 +54,17 @@ static uint64_t family_of(const char *text) {
 
 static size_t place_of(const void *handle) { return ((uintptr_t)handle * 0x9e3779b97f4a7c15 >> 40) % REMEMBERED; }
 
-static uint64_t family_in(int type, const void *message) {
-  if (type == ASCII) return family_of(message);
-  bool is_known = type == REGISTERED && registered[place_of(message)].handle == message;
-  return is_known ? registered[place_of(message)].family : 0;
+static uint64_t family_in(struct message message) {
+  if (message.type == ASCII) return family_of(message.content);
+  size_t place = place_of(message.content);
+  bool is_known = message.type == REGISTERED && registered[place].handle == message.content;
+  return is_known ? registered[place].family : 0;
 }
 
-static uint64_t begin(int module, int id, int type, const void *message, const void *first, const void *second) {
+static uint64_t begin(int module, int id, struct message message, const void *first, const void *second) {
   note_fork_at_work();
   bool is_admitted = admit(1);
-  uint64_t family = ledger->counts_steps ? family_in(type, message) : 0;
+  uint64_t family = ledger->counts_steps ? family_in(message) : 0;
   if (family) count_name(OF_RANGE, family);
   return is_admitted ? pass_on(module, id, first, second) : 0;
 }
@@ -71,38 +73,88 @@ static uint64_t finish(int module, int id, const void *first, const void *second
   return may_record() ? pass_on(module, id, first, second) : 0;
 }
 
-#define MESSAGE(given) given ? given->message_type : 0, given ? given->message : NULL
-#define NO_MESSAGE 0, NULL
+// Each call of the module for domains takes the domain first.
+static const void *domain_in(int module, const void *first) { return module == DOMAINS ? first : NULL; }
+
+static uint64_t start(int module, int id, struct message message, const void *first, const void *second) {
+  uint64_t range = begin(module, id, message, first, second);
+  if (range) spare_start(domain_in(module, first), message, range);
+  return range;
+}
+
+static uint64_t push(int module, int id, struct message message, const void *first, const void *second) {
+  uint64_t depth = begin(module, id, message, first, second);
+  spare_push(domain_in(module, first), message);
+  return depth;
+}
+
+static struct message message_in(const struct attributes *given) {
+  return given ? (struct message){given->message_type, given->message} : NO_MESSAGE;
+}
+static struct message plain(const char *text) { return (struct message){ASCII, text}; }
+static struct message wide(const void *text) { return (struct message){WIDE, text}; }
+
 static uint64_t mark_ex(const void *given) { return begin(CORE, MARK_EX, NO_MESSAGE, given, NULL); }
-static uint64_t mark_a(const void *text) { return begin(CORE, MARK_A, NO_MESSAGE, text, NULL); }
 static uint64_t mark_w(const void *text) { return begin(CORE, MARK_W, NO_MESSAGE, text, NULL); }
-static uint64_t start_ex(const struct attributes *given) { return begin(CORE, START_EX, MESSAGE(given), given, NULL); }
-static uint64_t start_a(const char *text) { return begin(CORE, START_A, ASCII, text, text, NULL); }
-static uint64_t start_w(const void *text) { return begin(CORE, START_W, NO_MESSAGE, text, NULL); }
-static uint64_t end(const void *id) { return id ? finish(CORE, END, id, NULL) : 0; }
-static uint64_t push_ex(const struct attributes *given) { return begin(CORE, PUSH_EX, MESSAGE(given), given, NULL); }
-static uint64_t push_a(const char *text) { return begin(CORE, PUSH_A, ASCII, text, text, NULL); }
-static uint64_t push_w(const void *text) { return begin(CORE, PUSH_W, NO_MESSAGE, text, NULL); }
-static uint64_t pop(void) { return finish(CORE, POP, NULL, NULL); }
+static uint64_t start_ex(const void *given) { return start(CORE, START_EX, message_in(given), given, NULL); }
+static uint64_t start_a(const char *text) { return start(CORE, START_A, plain(text), text, NULL); }
+static uint64_t start_w(const void *text) { return start(CORE, START_W, wide(text), text, NULL); }
+static uint64_t push_ex(const void *given) { return push(CORE, PUSH_EX, message_in(given), given, NULL); }
+static uint64_t push_a(const char *text) { return push(CORE, PUSH_A, plain(text), text, NULL); }
+static uint64_t push_w(const void *text) { return push(CORE, PUSH_W, wide(text), text, NULL); }
+
+static uint64_t mark_a(const char *text) {
+  spare_mark(text);
+  return begin(CORE, MARK_A, NO_MESSAGE, text, NULL);
+}
+static uint64_t end(const void *id) {
+  if (!id) return 0;
+  spare_end(NULL, (uintptr_t)id);
+  return finish(CORE, END, id, NULL);
+}
+static uint64_t pop(void) {
+  spare_pop(NULL);
+  return finish(CORE, POP, NULL, NULL);
+}
 
 static uint64_t domain_mark(const void *domain, const void *given) {
   return begin(DOMAINS, DOMAIN_MARK, NO_MESSAGE, domain, given);
 }
-static uint64_t domain_start(const void *domain, const struct attributes *given) {
-  return begin(DOMAINS, DOMAIN_START, MESSAGE(given), domain, given);
+static uint64_t domain_start(const void *domain, const void *given) {
+  return start(DOMAINS, DOMAIN_START, message_in(given), domain, given);
 }
 static uint64_t domain_end(const void *domain, const void *id) {
-  return id ? finish(DOMAINS, DOMAIN_END, domain, id) : 0;
+  if (!id) return 0;
+  spare_end(domain, (uintptr_t)id);
+  return finish(DOMAINS, DOMAIN_END, domain, id);
 }
-static uint64_t domain_push(const void *domain, const struct attributes *given) {
-  return begin(DOMAINS, DOMAIN_PUSH, MESSAGE(given), domain, given);
+static uint64_t domain_push(const void *domain, const void *given) {
+  return push(DOMAINS, DOMAIN_PUSH, message_in(given), domain, given);
 }
-static uint64_t domain_pop(const void *domain) { return finish(DOMAINS, DOMAIN_POP, domain, NULL); }
+static uint64_t domain_pop(const void *domain) {
+  spare_pop(domain);
+  return finish(DOMAINS, DOMAIN_POP, domain, NULL);
+}
+
+static const void *create(int id, struct message name) {
+  const void *handle = (void *)theirs[DOMAINS][id](name.content, NULL);
+  spare_domain(handle, name);
+  return handle;
+}
+static const void *create_a(const char *name) { return create(CREATE_A, plain(name)); }
+static const void *create_w(const void *name) { return create(CREATE_W, wide(name)); }
+
+static const void *register_w(const void *domain, const void *text) {
+  const void *handle = (void *)theirs[DOMAINS][REGISTER_W](domain, text);
+  spare_registered(handle, wide(text));
+  return handle;
+}
 
 // nsys keeps each registered name, which a job that numbers its ranges would pay for until it ends.
 static const void *register_a(const void *domain, const char *text) {
   if (ledger->is_finished) return NULL;
   const void *handle = (void *)theirs[DOMAINS][REGISTER_A](domain, text);
+  spare_registered(handle, plain(text));
   uint64_t family = ledger->counts_steps ? family_of(text) : 0;
   if (family) {
     registered[place_of(handle)].family = family;
@@ -116,7 +168,7 @@ void intercept_nvtx(const void *exported) {
   static void *const ours[][MOST_CALLS] = {
       [CORE] = {[MARK_EX] = mark_ex, mark_a, mark_w, start_ex, start_a, start_w, end, push_ex, push_a, push_w, pop},
       [DOMAINS] = {[DOMAIN_MARK] = domain_mark, domain_start, domain_end, domain_push, domain_pop,
-                   [REGISTER_A] = register_a},
+                   [REGISTER_A] = register_a, register_w, create_a, create_w},
   };
   const struct callbacks *callbacks = ((const struct callbacks *(*)(uint32_t))exported)(CALLBACKS);
   for (int module = CORE; callbacks && module <= DOMAINS; module += DOMAINS - CORE) {

@@ -16,6 +16,7 @@ static void *keep_ticking(void *unused) {
     if (!is_exiting) {
       call_guarded(tick_cupti, NULL);
       call_guarded(tick_nvtx, NULL);
+      write_spare();
     }
     pthread_mutex_unlock(&ticking);
   }

@@ -13,13 +13,6 @@ struct payload {
   const char *bytes;
 };
 
-// nvtx_text.c
-struct text {
-  char bytes[LONGEST_TEXT];
-};
-enum { UTF8 = 1, UTF16 = 2, UTF32 = 4 };  // Each is the size of its code unit.
-const char *as_name(const void *units, size_t unit_size, size_t most_units, struct text *room);
-
 // nvtx_handles.c
 const char *keep_text(const char *text);
 handle handle_of(const char *text);

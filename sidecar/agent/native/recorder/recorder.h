@@ -1,26 +1,11 @@
 // Declare what the recorder's parts share. docs/recorder.md describes the design and the file format.
-// protocol/records.py repeats `struct shared`, `struct record` and the enums for the agent and the reader.
-#include "../common/common.h"
+// protocol/records.py repeats `struct shared` and the enums for the agent and the reader.
+#include "../common/records.h"
 
-enum { FORMAT = 1, SLOTS = 1 << 18, LONGEST_TEXT = 4096, CALL_IDS = 2048, MOST_ACCEPTED = 64 };
-enum kind {
-  TEXT = 1, NOTE, KERNEL, COPY, MEMSET, CALL, PUSH, POP, START, END, THREAD, DEVICE, DELIVERED, EVENT, GRID, SM_COUNT
-};
-enum flag { AFTER_LOSS = 1, PAGEABLE = 2 };
+enum { FORMAT = 1, SLOTS = 1 << 18, CALL_IDS = 2048, MOST_ACCEPTED = 64 };
 enum outcome {
   RECORDED, NO_CUPTI, UNSAFE_CUPTI, OTHER_SUBSCRIBER, CUPTI_FAILED, GAVE_WAY, ABANDONED, EXITED,
   NO_VERSION = 10, UNGUARDED, NOT_PERMITTED, OVERFLOWED, NEVER_CALM
-};
-
-struct record {
-  uint8_t kind, flags;
-  uint16_t detail;
-  uint32_t pid;
-  uint64_t name;
-  union {
-    struct { uint32_t thread, correlation; uint64_t start, end, value; };
-    char text[32];
-  };
 };
 
 // This is a row of protocol/cupti_versions.py.
@@ -47,7 +32,6 @@ extern struct shared *_Atomic shared;
 int create_shared(void);
 bool join(void);
 bool is_recording(void);
-uint64_t hash_of(const char *text);
 uint64_t name_id(const char *text);
 void name_thread(uint32_t id, const char *name);
 void append(struct record record);

@@ -107,13 +107,6 @@ void append(struct record record) {
   if (!try_write(record)) shared->dropped++;
 }
 
-// This is 64-bit FNV-1a. It is never 0, which stands for no name.
-uint64_t hash_of(const char *text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (int at = 0; at < LONGEST_TEXT && text[at]; at++) hash = (hash ^ (unsigned char)text[at]) * 0x100000001b3;
-  return hash | 1;
-}
-
 // Records name things by a hash. The text is sent once in each window, or again if another has taken its place here.
 uint64_t name_id(const char *text) {
   if (!text) return 0;

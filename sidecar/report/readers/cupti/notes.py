@@ -11,7 +11,7 @@ from sidecar.core.findings import Finding, cupti_errors
 from sidecar.core.kit.versions import dotted
 from sidecar.protocol import codes, cupti_results, cupti_versions
 from sidecar.protocol.messages import Coverage
-from sidecar.protocol.records import ClosingNote, Kind, Outcome, ProcessNote
+from sidecar.protocol.records import ClosingNote, Kind, Outcome, ProcessNote, SpareNote
 from sidecar.report.readers.cupti.record_table import RecordTable
 
 MOST_NAMED = 8
@@ -48,6 +48,7 @@ class Notes:
     def __init__(self, table: RecordTable) -> None:
         self.processes: list[ProcessNote] = []
         self.closing: ClosingNote | None = None
+        self.is_spare = False
         rows = table.rows(Kind.DELIVERED)
         # Each process has all its records up to its time here. A later row replaces an earlier one.
         self._delivered = dict(
@@ -58,6 +59,12 @@ class Notes:
                 self.processes.append(msgspec.json.decode(table.text(identity), type=ProcessNote))
             with contextlib.suppress(ValueError, RecursionError):
                 self.closing = msgspec.json.decode(table.text(identity), type=ClosingNote)
+            with contextlib.suppress(ValueError, RecursionError):
+                self.is_spare = msgspec.json.decode(table.text(identity), type=SpareNote)["is_spare"]
+
+    @property
+    def uses_cuda(self) -> bool:
+        return bool(self._delivered) or any(note["uses_cuda"] for note in self.processes)
 
     def coverage(self) -> Coverage:
         unfinished = [note["pid"] for note in self.processes if note["outcome"] in (Outcome.DIED, Outcome.SILENT)]
@@ -93,10 +100,10 @@ class Notes:
         if dropped := sum(note["dropped"] for note in self.processes):
             message = f"The recorder dropped {dropped:,} records, because they came faster than they could be saved."
             found.append(findings.warning("events-dropped", message, "Counts and totals are too low. Allow more CPU."))
-        if not self.closing:
+        if not (self.closing or self.is_spare):
             message = "The recording is cut short, so its last records, and the count of any dropped ones, are missing."
             found.append(findings.warning(codes.INCOMPLETE, message, "Check the free disk, or copy the file again."))
-        elif left_out := self.closing["turned_away"]:
+        elif self.closing and (left_out := self.closing["turned_away"]):
             message = f"{left_out:,} processes were not recorded, because too many had loaded the recorder."
             found.append(findings.warning(codes.INCOMPLETE, message, "Choose the processes with --match."))
         return found

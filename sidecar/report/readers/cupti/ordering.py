@@ -4,16 +4,18 @@ import numpy as np
 
 from sidecar.protocol.records import Kind
 from sidecar.report.model import columns
-from sidecar.report.model.trace import UNKNOWN_STREAM, Ints, Work
+from sidecar.report.model.trace import UNKNOWN_STREAM, Ints, Stream, Work
 from sidecar.report.readers.call_table import CallTable
 from sidecar.report.readers.cupti.record_table import RecordTable
-from sidecar.report.readers.matching import NO_MATCH
+from sidecar.report.readers.matching import NO_MATCH, exact_match
 from sidecar.report.readers.waiting import NO_EVENT, OrderingCalls
 
 
-def read(table: RecordTable, calls: CallTable, work: Work, work_key: Ints) -> OrderingCalls:
+def read(table: RecordTable, calls: CallTable, work: Work, work_key: Ints, streams: list[Stream]) -> OrderingCalls:
     """`work_key` is the key of each piece of work's call."""
-    return calls.ordering(_streams(table, calls, work, work_key), _events(table, calls))
+    stream = _streams(table, calls, work, work_key)
+    _add_streams_of_waits(stream, table, calls, streams)
+    return calls.ordering(stream, _events(table, calls))
 
 
 def _streams(table: RecordTable, calls: CallTable, work: Work, work_key: Ints) -> Ints:
@@ -38,6 +40,16 @@ def _streams(table: RecordTable, calls: CallTable, work: Work, work_key: Ints) -
         stream_of[number] = np.where(is_alone, pairs & 0xFFFFFFFF, UNKNOWN_STREAM)
     stream_of[numbers & 0xFFFFFFFF == 0] = UNKNOWN_STREAM
     return stream_of[number_of_call]
+
+
+def _add_streams_of_waits(stream_of_call: Ints, table: RecordTable, calls: CallTable, streams: list[Stream]) -> None:
+    """A spare copy gives CUPTI's own number for the stream that a waiting call named."""
+    rows = table.rows(Kind.STREAM)
+    call = calls.row_of(table.with_pid("correlation", rows))
+    known = np.array([each.pid << 32 | each.id for each in streams], np.int64)
+    stream = exact_match(known, table.with_pid("thread", rows))
+    is_found = (call != NO_MATCH) & (stream != NO_MATCH)
+    stream_of_call[call[is_found]] = stream[is_found]
 
 
 def _events(table: RecordTable, calls: CallTable) -> Ints:

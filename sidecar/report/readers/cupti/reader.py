@@ -1,4 +1,4 @@
-"""Read one window of mode live. docs/recorder.md describes the format."""
+"""Read one window of mode live, or a spare copy of nsys's records. docs/recorder.md describes the format."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from sidecar.protocol import codes, layout, records
 from sidecar.report.model.contents import Contents
 from sidecar.report.model.summary import Source
 from sidecar.report.readers.base import Reader, Request
-from sidecar.report.readers.cupti import ranges, timeline
+from sidecar.report.readers.cupti import ranges, spare_copy, timeline
 from sidecar.report.readers.cupti.notes import Notes
 from sidecar.report.readers.cupti.record_table import LONGEST_NS, RecordTable
 
@@ -27,17 +27,19 @@ class LiveRecording(Reader):
     def read(self, path: Path, request: Request) -> Contents:
         table = RecordTable(path)
         notes = Notes(table)
+        if notes.is_spare:
+            spare_copy.prepare(table)
         length = min(max(1, notes.closing["closed"] - table.opened_ns), LONGEST_NS) if notes.closing else None
         trace = timeline.read(table, length)
         found = notes.findings(has_kernels=len(trace.work.start) > len(trace.work.copy_bytes))
         found += ranges.lost_names(table)
         if notes.closing and notes.closing["attached"]:
             found.append(findings.info("attached", NO_RANGES))
-        if_idle = NOTHING_LAUNCHED if any(note["uses_cuda"] for note in notes.processes) else NO_CUDA
-        remedies = {
-            "no-cuda-data": NOTHING_ARRIVED if trace.launches.calls else if_idle,
-            codes.INCOMPLETE: "Counts and totals are too low. `--mode trace` may record what is missing.",
-        }
-        source = Source(kind="cupti", mode="live", tool="sidecar's recorder", capture_ns=trace.capture_ns)
+        if_idle = NOTHING_LAUNCHED if notes.uses_cuda else NO_CUDA
+        remedies = {"no-cuda-data": NOTHING_ARRIVED if trace.launches.calls else if_idle}
+        if not notes.is_spare:
+            remedies[codes.INCOMPLETE] = "Counts and totals are too low. `--mode trace` may record what is missing."
+        mode = "trace" if notes.is_spare else "live"
+        source = Source(kind="cupti", mode=mode, tool="sidecar's recorder", capture_ns=trace.capture_ns)
         saw_gpu = bool(trace.cards) or findings.has_error(found)
         return Contents(source, trace, coverage=notes.coverage(), saw_gpu=saw_gpu, findings=found, remedies=remedies)

@@ -26,6 +26,7 @@ PIECE = np.dtype(
         "offsets": [8, 2, RECORD_BYTES - TEXT_BYTES],
     }
 )
+NO_KIND = 0
 LONGEST_NS = 2**50  # No window lasts these 13 days. The workload can write any number into its ring.
 
 
@@ -51,6 +52,12 @@ class RecordTable:
 
     def column(self, name: str, rows: Ints) -> Ints:
         return self._all[name][rows].astype(np.int64, copy=False)
+
+    def change(self, name: str, rows: Ints, values: Ints) -> None:
+        self._all[name][rows] = values
+
+    def leave_out(self, rows: Ints) -> None:
+        self._kinds[rows] = NO_KIND
 
     def times(self, name: str, rows: Ints) -> Ints:
         return (

@@ -23,7 +23,7 @@ def read(table: RecordTable, closed_ns: int | None) -> Trace:
     keys = np.sort(columns.encode(table.with_pid("thread", of_threads))[0])
     calls, (cards, gpu_of) = _calls(table, keys), _cards(table)
 
-    rows = np.concatenate((table.rows(Kind.KERNEL), table.rows(Kind.COPY, Kind.MEMSET)))
+    rows = np.concatenate((table.rows(Kind.KERNEL), table.rows(Kind.GRAPH), table.rows(Kind.COPY, Kind.MEMSET)))
     start = table.times("start", rows)
     key = table.with_pid("correlation", rows)
     callers, launches = calls.join(key, start)
@@ -33,7 +33,9 @@ def read(table: RecordTable, closed_ns: int | None) -> Trace:
     start = start[kept]
     end = np.maximum(start, table.times("end", rows))
     is_kernel = table.column("kind", rows) == Kind.KERNEL
-    operation, operations = _operations(table, rows[is_kernel], rows[~is_kernel])
+    is_graph = table.column("kind", rows) == Kind.GRAPH
+    is_copy = ~(is_kernel | is_graph)
+    operation, operations = _operations(table, rows[is_kernel], rows[is_graph], rows[is_copy])
     stream, streams = _streams(table, rows, gpu_of)
     value = table.column("value", rows)
     node = np.where(is_kernel, value, 0)
@@ -44,7 +46,7 @@ def read(table: RecordTable, closed_ns: int | None) -> Trace:
         stream=stream,
         thread=callers.thread[kept],
         launched=callers.launched[kept],
-        copy_bytes=value[~is_kernel].clip(0),
+        copy_bytes=value[is_copy].clip(0),
         node=node if node.any() else None,
         returned=callers.returned[kept],
         threads=_grids(table, rows[is_kernel], len(rows)),
@@ -67,7 +69,7 @@ def read(table: RecordTable, closed_ns: int | None) -> Trace:
         calls=calls.holding(),
         calls_during=lambda waits: [calls.longest(threads.index(each), a, b) for each, a, b in waits],
     )
-    return waiting.with_waits(probe_labels.separated(trace), ordering.read(table, calls, work, key[kept]))
+    return waiting.with_waits(probe_labels.separated(trace), ordering.read(table, calls, work, key[kept], streams))
 
 
 def _grids(table: RecordTable, kernels: Ints, work_rows: int) -> Ints | None:
@@ -89,7 +91,8 @@ def _grids(table: RecordTable, kernels: Ints, work_rows: int) -> Ints | None:
 def _calls(table: RecordTable, threads: Ints) -> CallTable:
     rows = table.rows(Kind.CALL)
     (names, name), start = table.named(rows), table.times("start", rows)
-    key = np.where(table.column("value", rows) == 0, table.with_pid("correlation", rows), 0)
+    may_have_work = (table.column("value", rows) == 0) & (table.column("correlation", rows) != 0)
+    key = np.where(may_have_work, table.with_pid("correlation", rows), 0)
     thread = np.searchsorted(threads, table.with_pid("thread", rows))
     return CallTable(
         start, np.maximum(start, table.times("end", rows)), thread, name, key, [*map(call_kinds.plain, names)]
@@ -132,10 +135,12 @@ def _streams(table: RecordTable, rows: Ints, gpu_of: dict[tuple[int, int], int])
     return stream, found
 
 
-def _operations(table: RecordTable, kernels: Ints, copies: Ints) -> tuple[Ints, list[Operation]]:
+def _operations(table: RecordTable, kernels: Ints, graphs: Ints, copies: Ints) -> tuple[Ints, list[Operation]]:
     numbers, (names, name) = Numbers[Operation](), table.named(kernels)
     of_kernels = np.array([numbers[Operation(model.Kind.KERNEL, each)] for each in map(demangled, names)], np.int32)
+    ids, graph = columns.encode(table.column("value", graphs))
+    of_graphs = np.array([numbers[Operation(model.Kind.GRAPH, f"graph {each}")] for each in ids.tolist()], np.int32)
     packed = (table.column("name", copies) & 0xFF) << 1 | (table.column("flags", copies) & PAGEABLE > 0)
     ways, way = columns.encode(np.where(table.column("kind", copies) == Kind.MEMSET, -1, packed))
     of_copies = np.array([numbers[call_kinds.copy_of(each)] for each in ways.tolist()], np.int32)
-    return np.concatenate((of_kernels[name], of_copies[way])), list(numbers)
+    return np.concatenate((of_kernels[name], of_graphs[graph], of_copies[way])), list(numbers)

@@ -1,5 +1,5 @@
 // Turn a program's text into a name: UTF-8 that fits a recording, and that differs wherever the texts differ.
-#include "nvtx.h"
+#include "records.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -9,6 +9,13 @@
 enum { SUFFIX_BYTES = sizeof "... 0123456789abcdef", LONGEST_CHARACTER = 4 };
 enum { HIGH_SURROGATE = 0xd800, LOW_SURROGATE = 0xdc00, SURROGATE_BITS = 10 };
 static const uint64_t FNV_START = 0xcbf29ce484222325, FNV_PRIME = 0x100000001b3;
+
+// This is 64-bit FNV-1a. It is never 0, which stands for no name.
+uint64_t hash_of(const char *text) {
+  uint64_t hash = FNV_START;
+  for (int at = 0; at < LONGEST_TEXT && text[at]; at++) hash = (hash ^ (unsigned char)text[at]) * FNV_PRIME;
+  return hash | 1;
+}
 
 // A packed payload may hold its text at any address, so this copies.
 static uint32_t unit_at(const char *units, size_t unit_size, size_t index) {
