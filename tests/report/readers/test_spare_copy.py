@@ -36,7 +36,7 @@ def call(name, start, end, correlation, **more):
 
 
 def launch(at, number, clock=on_gpu):
-    kernel = record(Kind.KERNEL, "gemm", clock(at + 3000), clock(at + 53_000), correlation=number)
+    kernel = record(Kind.KERNEL, "gemm", clock(at + 4000), clock(at + 54_000), correlation=number)
     return call("cudaLaunchKernel_v7000", at, at + 4000, number) + kernel
 
 
@@ -52,7 +52,7 @@ def read(*body, length_ns=100 * MS):
 def test_work_is_put_on_the_wall_clock_from_either_clock(clock):
     analysis = read(launch(MS, 1, clock), launch(2 * MS, 2, clock))
     work = analysis.contents.trace.work
-    assert (work.launched.tolist(), work.start.tolist()) == ([MS, 2 * MS], [MS + 3000, 2 * MS + 3000])
+    assert (work.launched.tolist(), work.start.tolist()) == ([MS, 2 * MS], [MS + 4000, 2 * MS + 4000])
     assert ((work.end - work.start).tolist(), analysis.summary.findings) == ([50_000] * 2, [])
 
 
@@ -77,7 +77,7 @@ def test_launches_after_the_last_checkpoint_are_left_out():
 def test_a_call_of_the_driver_counts_only_where_the_runtime_did_not_make_it():
     inner = call("cuLaunchKernel", MS + 1000, MS + 2000, 1, flags=OF_DRIVER)
     direct = call("cuLaunchKernel", 2 * MS, 2 * MS + 2000, 2, flags=OF_DRIVER)
-    kernel = record(Kind.KERNEL, "gemm", on_gpu(2 * MS + 3000), on_gpu(3 * MS), correlation=2)
+    kernel = record(Kind.KERNEL, "gemm", on_gpu(2 * MS + 4000), on_gpu(3 * MS), correlation=2)
     trace = read(inner, launch(MS, 1), direct, kernel).contents.trace
     assert (trace.launches.calls, trace.work.launched.tolist()) == (2, [MS, 2 * MS])
 
@@ -85,7 +85,7 @@ def test_a_call_of_the_driver_counts_only_where_the_runtime_did_not_make_it():
 def test_an_id_that_several_calls_have_links_no_kernel_and_moves_none():
     work = read(launch(MS, 1), launch(2 * MS, 2), launch(3 * MS, 2)).contents.trace.work
     assert work.thread.tolist() == [0, NO_THREAD, NO_THREAD]
-    assert work.start.tolist() == [MS + 3000, 2 * MS + 3000, 3 * MS + 3000]
+    assert work.start.tolist() == [MS + 4000, 2 * MS + 4000, 3 * MS + 4000]
 
 
 def test_work_that_nothing_places_in_time_is_left_out():
@@ -93,7 +93,7 @@ def test_work_that_nothing_places_in_time_is_left_out():
 
 
 def test_a_whole_graph_and_a_wait_for_its_stream_are_read():
-    graph = record(Kind.GRAPH, 0, on_gpu(2 * MS + 3000), on_gpu(3 * MS), correlation=2, value=4, thread=13)
+    graph = record(Kind.GRAPH, 0, on_gpu(2 * MS + 4000), on_gpu(3 * MS), correlation=2, value=4, thread=13)
     wait = call("cudaStreamSynchronize_v3020", 2 * MS + 9000, 3 * MS, 3) + record(Kind.STREAM, correlation=3, thread=13)
     analysis = read(launch(MS, 1), call("cudaGraphLaunch_v10000", 2 * MS, 2 * MS + 5000, 2), graph, wait)
     trace = analysis.contents.trace

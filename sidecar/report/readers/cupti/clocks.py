@@ -21,7 +21,7 @@ from sidecar.report.readers.matching import NO_MATCH, exact_match
 ON_THE_GPU = (Kind.KERNEL, Kind.GRAPH, Kind.COPY, Kind.MEMSET, Kind.GRID)
 MOST_DRIFT = 2e-4  # Two quartz clocks differ by a tenth of this. The rest allows for NTP's corrections.
 SLACK_NS = 10**10  # Work may have been queued before the recording opened, and a file may lack its last reading.
-QUICKEST_START_NS = 3000  # An idle GPU starts a kernel at least this long after its call began.
+QUICKEST_START_NS = 4000  # An idle H100 starts a kernel this long after its call began, at the soonest.
 
 
 class Clock:
