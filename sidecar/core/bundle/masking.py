@@ -16,6 +16,13 @@ from sidecar.core.bundle.plain_words import Secrecy, secrecy
 
 MASKED_CODE = r"\*\*\*([0-9a-f]{4})"  # Four digits tell two programs apart, and are too few to confirm a guess.
 LIKELY_SECRET_FLAGS = ("-p", "-P", "-k", "-t")  # Many programs take a password, a key or a token with these.
+# These programs take a password by an option that does not say so. It may be a number, or be joined to the option.
+PASSWORD_FLAGS = {
+    r"mysql\w*|mariadb[\w-]*|mongo\w*|cqlsh|7z[arz]?|(un)?rar": "-p",
+    r"(redis|valkey)-(cli|benchmark)": "-a",
+    r"ldap\w+": "-w",
+    r"mosquitto_\w+|sqlcmd|bcp|(un)?zip|ipmitool": "-P",
+}
 USER_FLAGS = ("-u", "-U", "--user", "--login", "--proxy-user")  # These may take USER:PASSWORD.
 ROS_PARAMETER = r"[\w./]+:="  # It follows -p, and has a name of its own to go by.
 PRINTING = ("echo", "printf")  # A script pipes a password from these.
@@ -85,7 +92,16 @@ class _Command:
     def _is_launchers(self, at: int) -> bool:
         return self._trail.unknown_from is None or at < self._trail.unknown_from
 
+    def _password_flags(self, at: int) -> list[str]:
+        if self._is_launchers(at):
+            return []
+        program = os.path.basename(self._words[self._trail.at])
+        return [flag for programs, flag in PASSWORD_FLAGS.items() if re.fullmatch(programs, program)]
+
     def _flag(self, at: int, word: str) -> str:
+        if word[:2] in self._password_flags(at):
+            self._next_is = None if word[2:] else "sure"
+            return word[:2] + masked_values.under("sure", word[2:])
         name, sign, given = word.partition("=")
         if not name.startswith("--") and not re.fullmatch(r"-[a-z_-]*|-[a-zA-Z]{,3}", name):
             name, sign, given = word[:2], "", word[2:]  # A short option may hold its value, as in -n8.

@@ -9,6 +9,10 @@ SECRET_ENDING = r"token|secret|passw(or)?d|passphrase|passcode|credentials?|auth
 SECRET_ENDING += r"|(api|access|secret|private|license|account|auth|app|master)keys|key|pwd"
 SECRET_ENDING += r"|(?<!by)(?<!com)(?<!low)(?<!high)(?<!band)(?<!multi)pass"
 SECRET_WORDS = {"pw", "auth", "bearer", "cred", "creds", "sig", "jwt", "pat", "dsn", "otp", "sas"}
+SECRET_WORDS |= {"psw", "pswd", "passw", "pword", "psk", "pincode", "passin", "passout"}
+# These mean a secret wherever they stand in a name, as in DB_PASSWORD_PROD, unless its last word only leads to one.
+UNMISTAKABLE = r"(passw(or)?d|passphrase|secret)s?$"
+LEADING_WORDS = {"file", "path", "dir", "env", "var", "name", "stdin", "prompt", "length", "len", "size"}
 COUNTING_WORDS = {"max", "min", "num", "n", "per"}
 ISSUED = r"(?i)secret|passw|\bhf_[a-z0-9]{10}|\b(sk|xox[a-z]|glpat|nvapi)-|\bgh[pousr]_|\bgithub_pat_"
 NUMBER = r"[-+]?(\d{1,10}(\.\d{0,17})?|\.\d{1,17})([eE][-+]?\d{1,3})?"
@@ -32,6 +36,8 @@ def secrecy(name: str) -> Secrecy:
         return None
     is_count = not COUNTING_WORDS.isdisjoint(words)
     if (_is_secret_word(words[-1]) or words[-1] == "pin") and not is_count:
+        return "sure"
+    if any(re.search(UNMISTAKABLE, word) for word in words) and words[-1] not in LEADING_WORDS and not is_count:
         return "sure"
     return "likely" if any(_is_secret_word(word) or _is_secret_word(word.removesuffix("s")) for word in words) else None
 

@@ -13,6 +13,7 @@ from sidecar.core.bundle.masking import masked
 
 HOST = {"HF_TOKEN": "opensesame", "DB_PASS": "plum", "INNOCENT": "correcthorse", "PHRASE": "battery; staple"}
 HOST |= {"PWD": "/work/project", "SHELL": "/bin/bash", "SLURM_JOB_NAME": "train.py", "BATCH": "64"}
+HOST |= {"DB_PASSWORD_PROD": "tiger", "SECRET_KEY_BASE": "lime", "PASSWORD_FILE": "/pw"}
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,7 @@ HOST |= {"PWD": "/work/project", "SHELL": "/bin/bash", "SLURM_JOB_NAME": "train.
         "ros2 run perception detector --ros-args -p rate:=30 -p model:=yolo -r __ns:=/front",
         "./isaaclab.sh -p scripts/train.py --task Isaac-Ant-v0 --lowpass 0.5 --bypass cache",
         "docker compose -p robots up",
+        "ffmpeg -preset fast -a 3 -w wide --password-length 8 --secrets-dir /run/keys",
         "/opt/x7Kq/a1b2c3d4e5 count 5",
     ],
 )
@@ -53,6 +55,9 @@ def test_what_identifies_a_run_stays(line):
         ("--dbpass abc --wandbkey=abc --dbpwd 1234", "--dbpass *** --wandbkey=*** --dbpwd ***"),
         ("--lr 1 --mysqlpwd abc --xq7zk2vb9w abc", "--lr 1 *** *** *** ***"),
         ("api_key:=abc -p db.password:=abc", "api_key:=*** -p db.password:=***"),
+        ("--pw swordfish --psw hunter --psk hunter", "--pw *** --psw *** --psk ***"),
+        ("--password-prod 123456 --db-secret-old=7", "--password-prod *** --db-secret-old=***"),
+        ("tiger --x lime", "${DB_PASSWORD_PROD} --x ${SECRET_KEY_BASE}"),
         ("set api_key hunter2", "set api_key ***"),
         ("-p hunter2 -k abc -phunter2 -t=abc", "-p *** -k *** -p*** -t=***"),
         ("-u me:hunter2 --user=me:hunter2", "-u me:*** --user=me:***"),
@@ -86,6 +91,8 @@ def test_a_secret_in_an_argument_goes(given, stored):
         ("export low=b A=c && run", "export low=*** A=*** && run"),
         ("echo hunter2 | login && run # hunter2", "echo *** | login && run #***"),
         ("docker login -u me -p abc; wandb login abc", "docker login -u me -p ***; wandb login ***"),
+        ("mysql -u me -phunter -P 3306; mysql -p 123456", "mysql -u me -p*** -P 3306; mysql -p ***"),
+        ("redis-cli -a hunter -p 6379; 7z x -phunter a.7z", "redis-cli -a *** -p 6379; 7z x -p*** a.7z"),
         ("run --token \\\n hunter2", "run --token \\\n ***"),
         ("run --x battery; staple", "run --x ${PHRASE}"),
         ("run <<END\nhunter2\nEND", "run ***"),
@@ -107,6 +114,7 @@ def test_a_script_keeps_its_shape(given, stored):
         ("docker run app --token hunter2", "docker run app --token ***"),
         ("apptainer exec docker://me:hunter2@host/app x", "apptainer exec docker://***@host/app x"),
         ("apptainer exec --docker-password hunter2 a.sif x.py", "apptainer exec --docker-password *** *** x.py"),
+        ("docker run -p 80:80 db mysql -phunter", "docker run -p 80:80 db mysql -p***"),
         ("sshpass -p hunter2 python x.py", "sshpass -p *** python x.py"),
     ],
 )
