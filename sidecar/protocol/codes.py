@@ -24,3 +24,6 @@ ENVIRONMENT_CLEARED = "environment-cleared"
 SPARE_COPY = "from-spare-copy"
 STUCK = "stuck"
 RECORDED_ENOUGH = "recorded-enough"
+
+# A failure whose message ends so cost no process that was being traced already.
+ONLY_NEW_PROCESSES = "A process that first used CUDA or NVTX meanwhile was not traced."

@@ -53,6 +53,16 @@ def test_a_stop_that_runs_out_of_time_is_a_finding(start):
         call("docker", "stop", "--time=1", workload.name)
         assert workload.finish() == 137
     assert {"killed-before-finalize", "grace-period-overrun"} <= only_bundle().codes
+    assert only_bundle().steps >= 1
+
+
+@pytest.mark.thorough(after=1)
+def test_a_kill_keeps_the_recording_that_was_open(start):
+    with start("steps count 7; exec sleep 1000") as workload:
+        workload.await_output("done")
+        call("docker", "kill", workload.name)
+        assert workload.finish() == 137
+    assert (only_bundle().steps, "from-spare-copy" in only_bundle().codes) == (7, True)
 
 
 @pytest.mark.thorough(after=1)
@@ -89,14 +99,22 @@ def test_an_oom_kill_of_the_whole_container_leaves_the_earlier_windows_whole(sta
     assert any({"killed-before-finalize", "out-of-memory"} <= each.codes for each in bundles())
 
 
+@pytest.mark.thorough
+def test_an_oom_kill_of_the_whole_container_keeps_the_recording_that_was_open(start):
+    with start("steps count 7; echo 1000 >/proc/1/oom_score_adj; exec steps grow", **LIMITED) as workload:
+        assert workload.finish() == 137
+    assert sum(each.steps for each in bundles()) >= 7
+
+
 @pytest.mark.thorough(after=1)
 @pytest.mark.parametrize("part", ["nsys", "daemon"])
-def test_a_dead_nsys_costs_only_its_window(start, part):
-    with start("exec steps serve", "--duration", "1m") as workload:
+def test_a_dead_nsys_costs_only_the_rest_of_its_window(start, part):
+    with start("steps count 4 >/dev/null; exec steps serve", "--duration", "1m") as workload:
         workload.await_output("serving")
         workload.signal(part, signal.SIGKILL)
         call("docker", "stop", workload.name)
         assert (workload.finish(), workload.output()) == (3, "serving\ndrained\n")
+    assert sum(each.steps for each in bundles()) >= 4
     assert "profiler-failed" in {code for each in bundles() for code in each.codes}
 
 
@@ -248,6 +266,22 @@ def test_a_process_that_starts_on_a_full_disk_is_unharmed(steps, small_disk, use
     assert sidecar("run", *options, "--", "sh", "-c", script).returncode == 6
     codes = {code for each in bundles() for code in each.codes}
     assert ("profiler-failed" in codes, "killed-before-finalize" in codes) == (True, False)
+    assert sum(each.steps for each in bundles()) == 2
+
+
+@pytest.mark.thorough(after=1)
+@pytest.mark.parametrize("options", [[], ["--duration", "1m"]], ids=["whole", "window"])
+def test_a_disk_that_fills_while_the_agent_watches_costs_neither_a_process_nor_the_earlier_steps(
+    steps, small_disk, use_own_cache, options
+):
+    """The agent may end the recording in good time, or too late for nsys to save it, or not see the disk fill at all."""
+    disk = use_own_cache(small_disk("400m"))
+    fill = f"cat /dev/zero >{disk}/filler 2>/dev/null"
+    script = f"{steps} count 2; {fill}; {steps} count 1 6 2>said; code=$?; sleep 1; rm {disk}/filler; exit $code"
+    assert sidecar("run", *options, "--", "sh", "-c", script).returncode == 6
+    codes = {code for each in bundles() for code in each.codes}
+    assert (Path("said").read_text(), sum(each.steps for each in bundles()) in (2, 3)) == ("", True)
+    assert codes & {"window-cut-short", "profiler-failed"} and "killed-before-finalize" not in codes
 
 
 def test_when_the_destination_fills_the_raw_files_wait_for_room(steps, small_disk):

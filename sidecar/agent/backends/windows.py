@@ -17,6 +17,7 @@ from sidecar.protocol.messages import Schedule
 MOST_UNDELIVERED = 3  # Past this, a scheduled window is skipped, so that scratch does not outgrow a slow collector.
 REST_AFTER_FAILURE_S = 2
 ANSWERS_KEPT = 50
+LONGEST_START_UP_S = 300  # A job that has used neither CUDA nor NVTX by then may never do so.
 REQUEST = re.compile(rf"{layout.REQUEST_PREFIX}([0-9a-f]+)-([0-9]{{1,15}}(?:\.[0-9]+)?)")
 
 
@@ -42,6 +43,8 @@ class Windows:
         self._first: Capture | None = None
         self._skipped = self._missed = 0  # The first were behind their delivery, and the second behind the clock.
         self.trigger: LoadTrigger | None = None
+        # The time of a window that opened before the workload counts only once this holds.
+        self.has_begun: Callable[[], bool] = lambda: True
         capture.state["windows"] = 0
 
     @property
@@ -158,6 +161,8 @@ class Windows:
         try:
             if not is_open:
                 yield from self._open(window, window.log)
+            else:
+                yield from until(lambda: self.has_begun() or self._must_close(), LONGEST_START_UP_S)
             yield from until(self._must_close, duration)
             self._note_closing(window)
             yield from self._recorder.stop_recording(window.log)

@@ -13,7 +13,7 @@ from sidecar.core.bundle.scratch import Capture, Window
 from sidecar.core.findings import Finding
 from sidecar.core.units import time_text
 from sidecar.protocol import codes, layout
-from sidecar.protocol.messages import Reading, State
+from sidecar.protocol.messages import Problem, Reading, State
 
 KILLED = 128 + signal.SIGKILL  # A script whose last program was killed also exits with this.
 
@@ -44,7 +44,7 @@ def of(workspace: Workspace, capture: Capture) -> Ending:
         event = f"{what} at {clock}, {time_text(max(0, moment_ns - nanoseconds(whole['started'])))} after its start."
         return [out_of_memory.at(own, moment_ns, killed, by_engine=bool(death and death.oom)).finding(event, otherwise)]
 
-    lost = next((problem for problem in state["problems"] if problem["code"] == codes.PROFILER_FAILED), None)
+    lost = next(filter(_ended_the_trace, state["problems"]), None)
     if was_killed and state["exit_code"] is None:
         killed = killed if killed or death else None  # The agent could not count its own end.
         found = explain(
@@ -66,6 +66,10 @@ def of(workspace: Workspace, capture: Capture) -> Ending:
             findings.warning("grace-period-overrun", f"The workload was asked to stop, and killed before {what}.")
         )
     return Ending(readings, death and death.exit_code, found)
+
+
+def _ended_the_trace(problem: Problem) -> bool:
+    return problem["code"] == codes.PROFILER_FAILED and not problem["message"].endswith(codes.ONLY_NEW_PROCESSES)
 
 
 def gpu_failure_of(workspace: Workspace, capture: Capture) -> gpu_failure.GpuFailure | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sidecar.report.analysis.opening import Opener
 from tests.support import images
 from tests.support.command import SIDECAR, Live, bundles, call, exported, only_bundle, sidecar
 
@@ -38,6 +39,33 @@ def test_duration_all_records_the_whole_of_it(burst):
 def test_stop_ends_a_job_and_all_its_processes_once_it_is_recorded(steps, options):
     result = sidecar("run", *options, "--stop", "--", "sh", "-c", f"{steps} serve; sleep 1000")
     assert (result.returncode, result.stdout, only_bundle().steps >= 20) == (0, "serving\ndrained\n", True)
+
+
+@pytest.mark.parametrize("mode", ["trace", "live"])
+def test_stop_does_not_end_a_job_whose_start_outlasts_the_duration(steps, mode):
+    script = f"sleep 1; {steps} serve; sleep 1000"
+    result = sidecar("run", f"--mode={mode}", "--duration=0.5s", "--stop", "--", "sh", "-c", script)
+    assert (result.returncode, result.stdout, only_bundle().steps > 0) == (0, "serving\ndrained\n", True)
+
+
+NUMBERED = """
+import itertools, nvtx, time
+for step in itertools.count(1):
+    with nvtx.annotate(f"step {step}"):
+        for _ in range(50):
+            nvtx.mark("work")
+        time.sleep(0.0005)
+"""
+
+
+@pytest.mark.thorough
+def test_the_steps_that_were_skipped_before_late_ones_are_counted_exactly(nsys):
+    sidecar("run", "--steps=12000-12010", "--stop", "--", sys.executable, "-c", NUMBERED)
+    coverage = only_bundle().manifest["coverage"]
+    trace = Opener().open(only_bundle().path).contents.trace
+    is_covered = trace.ranges.start >= coverage["since_ns"] - trace.epoch_ns
+    first = trace.ranges.label[is_covered][trace.ranges.start[is_covered].argmin()]
+    assert trace.labels[first].name == f"step {coverage['steps']['skipped'] + 1}"
 
 
 def test_steps_and_stop_work_in_a_container(image):

@@ -87,11 +87,39 @@ def test_a_signal_to_every_process_of_the_job_as_slurm_sends_it_leaves_a_report(
     assert (only_bundle().steps >= 20, "profiler-failed" in only_bundle().codes) == (True, False)
 
 
+# The agent removes a link when nsys hangs. A process that has the real path is like one that came just before that.
+PAST_THE_LINK = "export GPU_SIDECAR_NSYS=$(realpath $GPU_SIDECAR_NSYS)"
+
+
+def is_loading_nsys(live, command):
+    pids = [pid for pid, words in descendants(live.process.pid).items() if words.strip() == command]
+    return any("libToolsInjection64" in Path(f"/proc/{pid}/maps").read_text() for pid in pids)
+
+
+@pytest.mark.thorough
+def test_a_process_that_starts_just_as_nsys_hangs_runs_untraced_and_hears_nothing_of_it(steps):
+    script = f"{steps} count 5; {PAST_THE_LINK}; echo idle; read _; {steps} count 1 2>said; echo code $?; read _"
+    with Live(*SIDECAR, "run", "--", "sh", "-c", script, terminal=True) as live:
+        live.expect("idle")
+        (daemon,) = pids_of("daemon", descendants(live.process.pid))
+        os.kill(daemon, signal.SIGSTOP)
+        live.type("\n")
+        live.expect("code 0")
+        os.kill(daemon, signal.SIGCONT)
+        live.type("\n")
+        assert live.finish() == 0
+    assert (Path("said").read_text(), only_bundle().steps) == ("", 5)
+    assert only_bundle().codes == {"no-cuda-data", "profiler-failed"}
+
+
 def test_a_second_ctrl_c_skips_the_analysis_and_keeps_the_raw_files(steps):
-    with Live(*SIDECAR, "run", "--", "sh", "-c", f"{steps} count 5; echo idle; read _", terminal=True) as live:
-        live.expect("idle")  # A process that is still starting would wait for the daemon.
+    script = f"{steps} count 5; {PAST_THE_LINK}; echo idle; read _; {steps} serve"
+    with Live(*SIDECAR, "run", "--", "sh", "-c", script, terminal=True) as live:
+        live.expect("idle")
         (daemon,) = pids_of("daemon", descendants(live.process.pid))
         os.kill(daemon, signal.SIGSTOP)  # This stands for a long saving.
+        live.type("\n")
+        eventually(lambda: is_loading_nsys(live, f"{steps} serve"))  # It now waits for the daemon.
         live.type("\x03")
         live.expect("the profiler is saving")
         live.type("\x03")

@@ -39,6 +39,8 @@ class CuptiProfiler(Profiler):
         self._recording: Recording | None = None
         self._untraced = Untraced(SOCKET_VARIABLE)
         self._turned_away, self._forgot = set[int](), 0.0
+        if plan["stops"]:  # Imports alone can outlast the window.
+            self._windows.has_begun = lambda: bool(self._rings)
 
     def start(self, workload: Environment) -> Task:
         for name in filter(workload.get, environments.INJECTING):

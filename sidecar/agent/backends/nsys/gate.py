@@ -18,6 +18,7 @@ LEAD_S, SPARE_STEPS = 1.5, 3
 FREE_EVENTS = 200_000  # Up to here nothing is skipped, so that the report can number early steps by itself.
 SAVE_AFTER_SIGTERM_S = 15  # Slurm kills a job 30 s after its SIGTERM, and nsys with it.
 MOST_NAMED = 8
+READINGS_TRIED = 100
 LABELS_LEAD_S = 0.2  # The count of steps lags by this much, and the probe takes a moment to hear of it.
 LABELS_AT = 1 / 3  # Labels are aimed this far into the steps that were asked for, to leave room for error either way.
 NAME = struct.Struct("=Q3I4x")  # This reads the ledger's names ten times as fast as ctypes does.
@@ -110,9 +111,21 @@ class Gate:
             self._skipped_steps, self._skipped_launches = marker.times, self._ledger.launches
             if marker.kind == NameKind.LAUNCH:  # The count is of the records so far, which lag behind the launches.
                 self._since = self._escorts.delivered_until()
+            else:
+                self._skipped_steps, self._since = self._count_now(marker)
         elif not (is_near or self._has_skipped) and self._ledger.events - self._first_event > FREE_EVENTS:
             self._skip(True)
         return marker.times >= last + SPARE_STEPS
+
+    def _count_now(self, marker: Tally) -> tuple[int, int]:
+        """Give a range's count and a time at which it held. Steps have gone on since the tallies were read."""
+        name = next(each for each in self._ledger.names if each.key == marker.key)
+        for _ in range(READINGS_TRIED):
+            count: int = name.count
+            moment = time.time_ns()
+            if name.count == count:
+                break
+        return count, moment
 
     def _tallies(self) -> list[Tally]:
         return [Tally(*fields) for fields in NAME.iter_unpack(bytes(self._ledger.names)) if fields[0]]

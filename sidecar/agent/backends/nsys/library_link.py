@@ -42,5 +42,4 @@ class LibraryLink:
                     os.unlink(self.path)
         if trouble and not (has_ended or self._has_told) and self._capture.state["phase"] == "running":
             self._has_told = True
-            message = f"{trouble}. A process that first used CUDA or NVTX meanwhile was not traced."
-            self._capture.report(codes.PROFILER_FAILED, message)
+            self._capture.report(codes.PROFILER_FAILED, f"{trouble}. {codes.ONLY_NEW_PROCESSES}")

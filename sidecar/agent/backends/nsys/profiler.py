@@ -45,6 +45,8 @@ class NsysProfiler(LaunchingProfiler):
         self._waits_for_range = bool(schedule and schedule["opener"] == "workload")
         kind = RangeWindows if self._waits_for_range else Windows
         self._windows = kind(schedule, capture, self, self._is_over, headroom) if schedule else None
+        if self._windows and plan["stops"] and not plan["untouched"]:  # Imports alone can outlast the window.
+            self._windows.has_begun = lambda: bool(self._escorts and self._escorts.ledger.events)
 
     @staticmethod
     def starts_own_session(plan: Plan) -> bool:

@@ -90,6 +90,24 @@ static size_t their_fwrite(const void *bytes, size_t size, size_t count, FILE *f
 
 static int their_putc(int letter, FILE *file) { return file == stderr ? letter : putc(letter, file); }
 
+static int their_fputs(const char *text, FILE *file) { return file == stderr ? 0 : fputs(text, file); }
+
+static int their_fprintf(FILE *file, const char *format, ...) {
+  va_list rest;
+  va_start(rest, format);
+  int result = file == stderr ? 0 : vfprintf(file, format, rest);
+  va_end(rest);
+  return result;
+}
+
+static int their_checked_fprintf(FILE *file, int level, const char *format, ...) {
+  va_list rest;
+  va_start(rest, format);
+  int result = file == stderr ? 0 : vfprintf(file, format, rest);
+  va_end(rest);
+  return result;
+}
+
 static int their_open(const char *path, int flags, ...) {
   va_list rest;
   va_start(rest, flags);
@@ -107,6 +125,7 @@ void guard_nsys(void) {
       {"exit", their_exit},     {"abort", their_abort}, {"pthread_create", their_pthread_create},
       {"fwrite", their_fwrite}, {"putc", their_putc},   {"__cxa_atexit", their_atexit},
       {"open", their_open},     {"open64", their_open}, {"fopen", their_fopen},
-      {"fopen64", their_fopen}, {NULL}};
+      {"fopen64", their_fopen}, {"fputc", their_putc},  {"fputs", their_fputs},
+      {"fprintf", their_fprintf}, {"__fprintf_chk", their_checked_fprintf}, {NULL}};
   redirect_imports(ours, is_nsys);
 }
