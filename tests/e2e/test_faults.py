@@ -274,7 +274,7 @@ def test_a_process_that_starts_on_a_full_disk_is_unharmed(steps, small_disk, use
 def test_a_disk_that_fills_while_the_agent_watches_costs_neither_a_process_nor_the_earlier_steps(
     steps, small_disk, use_own_cache, options
 ):
-    """The agent may end the recording in good time, or too late for nsys to save it, or not see the disk fill at all."""
+    """The agent may end the recording in good time, or too late for nsys to save it, or not see the disk fill."""
     disk = use_own_cache(small_disk("400m"))
     fill = f"cat /dev/zero >{disk}/filler 2>/dev/null"
     script = f"{steps} count 2; {fill}; {steps} count 1 6 2>said; code=$?; sleep 1; rm {disk}/filler; exit $code"

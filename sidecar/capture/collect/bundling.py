@@ -21,6 +21,7 @@ from sidecar.core.bundle.scratch import Capture, Window
 from sidecar.core.findings import Finding
 from sidecar.core.kit import cache
 from sidecar.protocol import layout
+from sidecar.protocol.messages import State
 from sidecar.protocol.standstill import LATEST, Standstill
 
 
@@ -85,11 +86,10 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
                     found += withhold_if_leaking(report, workspace.folder, name) or backend.store_report(
                         report, draft, program, workspace.import_limit
                     )
-                elif state and state["windows"] is None:  # Otherwise each window has its own spare copy.
-                    report = spare_copy.joined(capture, ending.nanoseconds(state["started"]), Path(work))
-                    if report:
-                        shutil.move(report, draft)
-                        found = capture_status.with_a_spare_copy(found)
+                is_lost = not report or any(each.code == "import-failed" for each in found)
+                if is_lost and (spare := _spare_copy_of(capture, state, Path(work))):
+                    report = Path(shutil.move(spare, draft))
+                    found = capture_status.with_a_spare_copy(found)
             if failure and not report:  # It came after the recording, whose bundle has the report.
                 found = capture_status.without_a_missing_report(found)
             if ended_in:
@@ -97,6 +97,12 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
                 found.append(standstill.finding(ended_in))
             manifest.findings = findings.worst_first([*manifest.findings, *end.findings, *found])
     return deliver.complete(workspace, manifests.read(Path(workspace.out, name)), state and state["request"])
+
+
+def _spare_copy_of(capture: Capture, state: State | None, into: Path) -> Path | None:
+    if not state or state["windows"] is not None:  # Each window has its own.
+        return None
+    return spare_copy.joined(capture, ending.nanoseconds(state["started"]), into)
 
 
 def collect_standstill(

@@ -15,7 +15,10 @@ from sidecar.protocol.messages import State
 
 UNSTARTED = (codes.PROFILER_DID_NOT_START, codes.DISK_FULL, codes.LOW_MEMORY)
 KILLED_FIRST = "killed-before-finalize"
-FROM_SPARE_COPY = "nsys saved no report, so this one is made from the spare copy that sidecar keeps of its records."
+MADE_GOOD = (KILLED_FIRST, "import-failed")
+FROM_SPARE_COPY = (
+    "nsys left no usable report, so this one is made from the spare copy that sidecar keeps of its records."
+)
 BETWEEN_WINDOWS = findings.error("target-failed", "The workload ended between windows, so there is no report.")
 
 
@@ -60,7 +63,7 @@ def without_a_missing_report(found: list[Finding]) -> list[Finding]:
 
 def with_a_spare_copy(found: list[Finding]) -> list[Finding]:
     """What kept nsys from saving its report has then cost no more than the last moments."""
-    softened = [replace(each, severity="warning") if each.code == KILLED_FIRST else each for each in found]
+    softened = [replace(each, severity="warning") if each.code in MADE_GOOD else each for each in found]
     return [*softened, findings.info(codes.SPARE_COPY, FROM_SPARE_COPY)]
 
 

@@ -138,9 +138,7 @@ REMEDIES = {
     "ranges-too-deep": "Look for an NVTX push that has no pop.",
     "launch-limit-reached": "Raise --launches, or aim with --kernel, --range and --skip.",
     "killed-before-finalize": "End the workload with Ctrl-C or `docker stop`, so that the report can be saved.",
-    "from-spare-copy": (
-        "Nothing. It lacks the last second, the sizes of allocations and any samples by nsys, and Nsight cannot open it."
-    ),
+    "from-spare-copy": "Nothing. It lacks the sizes of allocations and nsys's own samples, and Nsight cannot open it.",
     "grace-period-overrun": (
         "Raise --stop-timeout, stop_grace_period or terminationGracePeriodSeconds, or record in windows."
     ),

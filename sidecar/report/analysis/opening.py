@@ -16,6 +16,7 @@ from sidecar.core.kit.nsight_export import NsightExport
 from sidecar.core.kit.tools import Name
 from sidecar.core.settings import modes
 from sidecar.core.units import size_text
+from sidecar.protocol.layout import RECORDING_SUFFIX
 from sidecar.protocol.messages import Reading
 from sidecar.report import readers
 from sidecar.report.analysis import coverage, idle_part, inputs, manifest_facts, passes, wanted_steps
@@ -187,6 +188,8 @@ def _read_bundle(path: Path, manifest: Manifest, request: Request) -> Contents:
     if manifests.SAMPLES in names:
         return _read(path / manifests.SAMPLES, request)
     reports = {Path(name).suffix: path / name for name in names if name.endswith(manifests.READABLE_SUFFIXES)}
+    if RECORDING_SUFFIX in reports:  # It stands in for a raw stream that nsys could not import.
+        reports.pop(".qdstrm", None)
     if mode.first and ".nsys-rep" in reports:  # The other report is the second run's.
         request.symbols = True
         contents = _read(reports.pop(".nsys-rep"), request)

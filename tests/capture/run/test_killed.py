@@ -31,6 +31,12 @@ def test_every_kind_of_range_is_kept(compile_c):
 
 
 @pytest.mark.thorough
+def test_a_raw_stream_that_nsys_cannot_import_is_kept_and_the_spare_copy_is_read(steps):
+    bundle = killed_after(f"{steps} count 4; echo junk >$(dirname $GPU_SIDECAR_LEDGER)/../report.qdstrm")
+    assert (bundle.steps, bundle.codes, (bundle.path / "report.qdstrm").read_text()) == (4, KILLED, "junk\n")
+
+
+@pytest.mark.thorough
 def test_the_calls_that_the_real_nsys_stamped_are_kept_on_the_wall_clock(compile_c):
     bundle = killed_after(f"date +%s%N >from; {compile_c('fast_calls.c', '-rdynamic')} 3000; date +%s%N >to")
     table = RecordTable(bundle.path / "report.live")

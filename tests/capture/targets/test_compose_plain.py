@@ -137,14 +137,15 @@ def test_the_workload_starts_without_its_collector(project, image, own_image):
 
 @pytest.mark.thorough
 def test_a_volume_takes_the_reports_and_a_kill_is_no_success(project, image, own_image):
-    write(image, server="steps serve")
+    write(image, server="sh -c 'steps count 3; exec steps serve'")
     override("server", "--out", f"volume:{project}")
     call(*COMPOSE, "up", "-d")
     eventually(lambda: "serving" in call(*COMPOSE, "logs").stdout)
     call(*COMPOSE, "kill", "server")
     eventually(lambda: not running())
     call(*COMPOSE, "cp", "gpu-sidecar:/profiles", "profiles")
-    assert only_bundle().codes == {"killed-before-finalize", "workload-killed"}
+    assert only_bundle().codes - {"no-cuda-data"} == {"killed-before-finalize", "workload-killed", "from-spare-copy"}
+    assert only_bundle().steps >= 3
 
 
 @pytest.mark.thorough

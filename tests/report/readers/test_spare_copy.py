@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from sidecar.protocol import records
 from sidecar.protocol.records import OF_DRIVER, Kind
@@ -90,6 +92,18 @@ def test_an_id_that_several_calls_have_links_no_kernel_and_moves_none():
 
 def test_work_that_nothing_places_in_time_is_left_out():
     assert not read(record(Kind.KERNEL, "gemm", on_gpu(MS), on_gpu(2 * MS), correlation=1)).summary.gpu.kernel_count
+
+
+ANY_NUMBER = st.one_of(st.integers(0, 2**64 - 1), st.sampled_from([0, 1, ticks(MS), on_gpu(MS), 2**63]))
+KINDS = st.sampled_from([Kind.CALL, Kind.KERNEL, Kind.GRAPH, Kind.GRID, Kind.COPY, Kind.CLOCK, Kind.STREAM])
+
+
+@settings(max_examples=30, deadline=None)
+@given(st.lists(st.tuples(KINDS, ANY_NUMBER, ANY_NUMBER, ANY_NUMBER, st.integers(0, 2)), max_size=8))
+def test_no_numbers_that_the_workload_writes_break_the_reader(rows):
+    body = [record(kind, 0, start, end, value=value, correlation=id_) for kind, start, end, value, id_ in rows]
+    work = read(*body).contents.trace.work
+    assert (work.end >= work.start).all()
 
 
 def test_a_whole_graph_and_a_wait_for_its_stream_are_read():

@@ -1,4 +1,4 @@
-"""Tell the escorts where to keep their spare copy of a recording, for which `native/escort/spare.h` gives the reason."""
+"""Tell the escorts where to keep their spare copy of a recording. `native/escort/spare.h` says why they do."""
 
 import contextlib
 import os

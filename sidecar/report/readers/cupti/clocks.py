@@ -6,7 +6,7 @@ it starts at once where the GPU is idle. So the GPU's work goes as early as thos
     calls     A  B  C                     D
     GPU        [ A ][ B ][ C ]             [ D ]       A and D hold the clock in place, and B and C lie between.
 
-The placing is loose only where the GPU never waits for a launch, and the lengths of the work and of its gaps stay right.
+The placing is loose only where the GPU never waits for a launch. The work and its gaps keep their lengths even so.
 """
 
 import numpy as np
@@ -109,4 +109,5 @@ def _grouped(keys: Ints, rows: Ints) -> list[tuple[int, Ints]]:
 
 
 def _whole(numbers: NDArray[np.float64]) -> Ints:
-    return np.rint(numbers.clip(-(2**62), 2**62)).astype(np.int64)  # The workload can write any number there.
+    whole: Ints = np.rint(numbers.clip(-(2**62), 2**62)).astype(np.int64)  # The workload can write any number there.
+    return whole
