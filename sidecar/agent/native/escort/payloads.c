@@ -1,8 +1,8 @@
 // Stand in the calls of NVTX's extension for payloads. Their ranges go into the spare copy too, where they have no name.
 //
-// nsys is told that the string handles in payloads are plain addresses.
-// Its importer fails on a handle that it does not know, and drops the events that follow, kernels too. XLA's payloads
-// have such handles. We read no payload, so all that is lost is a tooltip's text in Nsight.
+// nsys is told that the string handles in payloads are plain addresses. Its importer fails on a handle that it does not
+// know, and drops the events that follow, kernels too. XLA's payloads have such handles. We read no payload, so all
+// that is lost is a tooltip's text in Nsight.
 #include "../common/payloads.h"
 #include "escort.h"
 

@@ -23,7 +23,9 @@ bool keeps_spare(void) {
 }
 
 // A copy that cannot take a record ends there, since one with a hole in it would mislead.
-void give_up_copy(uint32_t number) { given_up = number; }
+void give_up_copy(uint32_t number) {
+  if (number > given_up) given_up = number;
+}
 
 // A signal handler that interrupts us loses its own record, where it would otherwise deadlock.
 static bool take_lock(void) {
