@@ -58,8 +58,8 @@ def test_a_stop_that_runs_out_of_time_is_a_finding(start):
 
 @pytest.mark.thorough(after=1)
 def test_a_kill_keeps_the_recording_that_was_open(start):
-    with start("steps count 7; exec sleep 1000") as workload:
-        workload.await_output("done")
+    with start("steps count 7; echo idle; exec sleep 1000") as workload:
+        workload.await_output("idle")
         call("docker", "kill", workload.name)
         assert workload.finish() == 137
     assert (only_bundle().steps, "from-spare-copy" in only_bundle().codes) == (7, True)
