@@ -83,6 +83,18 @@ def test_fp16_scales_the_loss_and_still_makes_the_same_updates(torch_python):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("style", ["plain", "closure", "scaler"])
+def test_a_fused_optimizer_gives_the_same_gradients_however_it_is_called(torch_python, style):
+    program = WORKLOADS / "tried/updates.py"
+    baseline = run(torch_python, program=program, STYLE=style)
+    switched = run(torch_python, "fused-optimizer", program=program, STYLE=style)
+    assert len(baseline.reading.results.gradients) == 3
+    assert checked(switched, baseline).results == "same"
+    edit = (line_of("optimizer", program), "torch.optim.SGD(..., fused=True, foreach=False)")
+    assert edit_of("fused-optimizer", switched) == edit
+
+
+@pytest.mark.thorough
 def test_workers_that_repeat_an_iterable_data_set_are_caught(torch_python):
     baseline = run(torch_python, DATA="stream")
     repeated = "each worker repeats the data of the iterable data set Stream"

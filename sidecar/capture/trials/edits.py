@@ -36,7 +36,7 @@ AT_THE_LINE = {
     "fp16": f'with torch.autocast("{{device}}", dtype=torch.float16):  # around the model\'s call, {FLOAT_AFTER}',
     "channels-last": f"{{model}}.to(memory_format=torch.channels_last)  # {BEFORE_THE_LOOP}",
     "cudnn-benchmark": f"torch.backends.cudnn.benchmark = True  # {BEFORE_THE_LOOP}",
-    "fused-optimizer": "torch.optim.{optimizer}(..., fused=True)",
+    "fused-optimizer": "torch.optim.{optimizer}(..., {code})",
     "compile": f"{{model}} = torch.compile({{model}})  # {BEFORE_THE_LOOP}",
     "cuda-graphs": f'{{model}} = torch.compile({{model}}, mode="reduce-overhead")  # {BEFORE_THE_LOOP}',
     "inference-mode": "with torch.inference_mode():  # around the model's call",

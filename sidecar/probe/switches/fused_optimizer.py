@@ -21,6 +21,7 @@ class FusedOptimizer(Switch):
     def _change(self, given: dict[str, Any]) -> None:
         kind = type(given["self"])
         is_plain = kind.__module__.startswith("torch.optim.") and not given.get("differentiable")
-        if is_plain and not given.get("fused") and self.applies_here(optimizer=kind.__name__):
+        code = "fused=True, foreach=False" if given.get("foreach") else "fused=True"  # PyTorch refuses both at once.
+        if is_plain and not given.get("fused") and self.applies_here(optimizer=kind.__name__, code=code):
             given["fused"] = True
             given["foreach"] = None

@@ -21,6 +21,7 @@ class Results:
         self._torch = torch
         self._losses: list[Any] = []
         self._gradients: list[Any] = []
+        self._next_gradient: list[Any] = []
         self._weights: list[list[Any]] = []
         self._outputs: dict[str, list[list[Any]]] = {}
         self._tokens: list[Any] = []
@@ -29,15 +30,27 @@ class Results:
         if len(self._losses) < MOST_LOSSES and loss.numel() == 1:
             self._losses.append(loss.detach().clone())
 
+    @property
+    def wants_updates(self) -> bool:
+        return len(self._weights) < MOST_UPDATES
+
+    def gradient(self, optimizer: Any) -> None:
+        """Note the size of the gradient before an update, since some optimisers then write into it."""
+        scale = getattr(optimizer, "grad_scale", None)  # A GradScaler leaves it to a fused optimiser to divide by this.
+        norms = [each.grad.detach().norm() for each in self._weights_of(optimizer) if self._is_plain(each.grad)]
+        self._next_gradient = norms if scale is None else [norm / scale.to(norm.device) for norm in norms]
+
     def update(self, optimizer: Any) -> None:
-        """Note the size of the gradient, and where some of the weights now are."""
-        if len(self._weights) >= MOST_UPDATES:
+        """Note where some of the weights now are. After an overflow, only a fused optimiser is called at all."""
+        if not self.wants_updates or getattr(optimizer, "found_inf", False):
             return
-        weights = [each for group in optimizer.param_groups for each in group["params"] if self._is_plain(each)]
-        norms = [each.grad.detach().norm() for each in weights if self._is_plain(each.grad)]
-        self._gradients.append(norms)
+        self._gradients.append(self._next_gradient)
+        weights = self._weights_of(optimizer)
         chosen = weights[:: max(1, len(weights) // SAMPLED_WEIGHTS)]
         self._weights.append([sample_of(each) for each in chosen])
+
+    def _weights_of(self, optimizer: Any) -> list[Any]:
+        return [each for group in optimizer.param_groups for each in group["params"] if self._is_plain(each)]
 
     def output(self, loop: str, output: Any) -> None:
         kept = self._outputs.setdefault(loop, [])

@@ -97,13 +97,33 @@ class Steps:
         self._awaits_training = True
         if not self._is_hooked:
             self._is_hooked = True
-            hook = self._torch.compiler.disable(self._updated)
-            sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
+            hooks = sys.modules["torch.optim.optimizer"]
+            hooks.register_optimizer_step_pre_hook(self._torch.compiler.disable(self._updating))
+            hooks.register_optimizer_step_post_hook(self._torch.compiler.disable(self._updated))
         original(*arguments, **named)
 
-    def _updated(self, optimizer: Any, *_: object) -> None:
+    def _updating(self, optimizer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> object:
+        """With a closure, as Lightning gives, there is no gradient until that has run. So give the step another."""
         if self._optimizer is None:
             self._optimizer = optimizer
+        if optimizer is not self._optimizer or not self._results.wants_updates or self._is_capturing():
+            return None
+        given = arguments[1:]  # The first is the optimiser.
+        closure = given[0] if given else named.get("closure")
+        if not callable(closure):
+            self._results.gradient(optimizer)
+            return None
+
+        def noting(*passed: Any, **options: Any) -> Any:
+            loss = closure(*passed, **options)
+            self._results.gradient(optimizer)
+            return loss
+
+        if given:
+            return (optimizer, noting, *given[1:]), named
+        return arguments, {**named, "closure": noting}
+
+    def _updated(self, optimizer: Any, *_: object) -> None:
         if optimizer is self._optimizer and not self._is_capturing():
             self._results.update(optimizer)
             self._tick(TRAINING, f"an update by {type(optimizer).__name__}")
