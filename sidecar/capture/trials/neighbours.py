@@ -17,7 +17,7 @@ PATIENCE_S = 3  # The driver's figure still shows our own last trial for about a
 def check(target: Target, *, may_share: bool) -> list[str]:
     """Give what the answer must say about it. A program that may use several GPUs usually takes only the first."""
     own = devices.settle(target, None) if driver.cuda_version() else []
-    loaded = _loaded(own, patience_s=0 if may_share else PATIENCE_S) if own else {}
+    loaded = _loaded(own) if own else {}
     if own and own[0] in loaded and not may_share:
         raise SidecarError(
             f"GPU {own[0].number} is {loaded[own[0]]:.0%} busy with other work, which would spoil the times.",
@@ -26,12 +26,12 @@ def check(target: Target, *, may_share: bool) -> list[str]:
     return [f"Others were loading GPU {gpu.number}, so the times may be wrong." for gpu in loaded]
 
 
-def _loaded(own: list[Gpu], patience_s: float) -> dict[Gpu, float]:
-    deadline = time.monotonic() + patience_s
+def _loaded(own: list[Gpu]) -> dict[Gpu, float]:
+    deadline = time.monotonic() + PATIENCE_S
     while True:
         loaded: dict[Gpu, float] = {}
         for _ in range(LOOKS):
             loaded |= {gpu: busy for gpu, (busy, _) in gpus.utilization(own).items() if busy > QUIET}
             time.sleep(LOOK_EVERY_S)
-        if own[0] not in loaded or time.monotonic() >= deadline:
+        if not loaded or time.monotonic() >= deadline:
             return loaded

@@ -18,6 +18,9 @@ from sidecar.report.model.trials import Baseline, Outcome, Trial, Tried
 LEAST_NOISE = 0.03  # Two runs that agree more closely than this do so by luck.
 TIMES_THE_ERROR = 2
 CLEAR_WIN = 0.25  # A smaller gain must show in a second run too, since one run in a few is that lucky.
+# Where noise is as large as the gain, this many runs must each beat every run without the switch. With the four runs
+# of a baseline, luck does that once in 35 times.
+DECIDING_RUNS = 3
 OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|_ALLOC_FAILED|\bMemoryError")
 KILLED = 137  # The kernel ends a process in this way when the machine or the container has no memory left.
 ERROR_LINE = re.compile(r"(?m)^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception|Unsupported|Failed)\b.*)")
@@ -70,7 +73,9 @@ class Search:
         rounds = any(each.switch.rounds for each in stack)
         trial.results, trial.reason = checking.check(measured.ran, *self._baselines, rounds=rounds, by_chance=by_chance)
         step = Step(stack, [measured.timing])
-        if trial.results != "different" and self._wins(step) and self._gain(step) < CLEAR_WIN:
+        while trial.results != "different" and self._is_in_doubt(step):
+            if not self._beats_the_noise(step):
+                self._repeat_the_best(candidate)
             again = self._bench.measure(stack, f"Confirming {candidate.name}")
             if not again.timing or again.ran.has_failed:
                 trial.outcome, trial.reason = failure_of(again.ran)
@@ -87,6 +92,19 @@ class Search:
             trial.edits = edits.of(candidate, measured.ran)
         return trial
 
+    def _repeat_the_best(self, candidate: Candidate) -> None:
+        """Runs with and without a switch take turns, so that a machine that calms down favours neither."""
+        again = self._bench.measure(self._best.stack, f"Running it again without {candidate.name}")
+        if not again.timing or again.ran.has_failed:
+            return
+        self._best.timings.append(again.timing)
+        if self._best.stack:
+            self.tried.accepted[-1].step_ns = self._best.ns
+        else:
+            self.tried.baseline = _baseline_of(self._best, is_traced=self._bench.is_traced)
+        for earlier in self.tried.trials:
+            earlier.speedup = self.tried.baseline.step_ns / earlier.step_ns if earlier.step_ns else None
+
     def _accept(self, trial: Trial, step: Step) -> None:
         for earlier in self.tried.accepted:
             earlier.accepted = earlier.name in trial.on_top_of
@@ -101,9 +119,23 @@ class Search:
         errors = [timing.uncertainty for timing in (*step.timings, *self._best.timings)]
         return max(self.tried.baseline.noise, TIMES_THE_ERROR * max(errors))
 
+    def _is_ahead_by(self, step: Step, share: float) -> bool:
+        """This is a share of the faster step, so that even great noise cannot hide a step that has almost gone."""
+        return 1 / (1 - self._gain(step)) > 1 + share
+
+    def _beats_the_noise(self, step: Step) -> bool:
+        return self._is_ahead_by(step, self._noise(step))
+
+    def _is_in_doubt(self, step: Step) -> bool:
+        """Say whether another run could still decide that it wins."""
+        runs = len(step.timings)
+        if self._beats_the_noise(step):
+            return runs == 1 and self._gain(step) < CLEAR_WIN
+        return runs < DECIDING_RUNS and self._is_ahead_by(step, LEAST_NOISE)
+
     def _wins(self, step: Step) -> bool:
-        """Noise is a share of the faster step, so that even great noise cannot hide a step that has almost gone."""
-        return 1 / (1 - self._gain(step)) > 1 + self._noise(step)
+        has_always_led = len(step.timings) >= DECIDING_RUNS and self._is_ahead_by(step, LEAST_NOISE)
+        return has_always_led or self._beats_the_noise(step)
 
     def _outcome(self, step: Step) -> Outcome:
         if self._wins(step):
@@ -150,4 +182,5 @@ def failure_of(ran: Ran) -> tuple[Outcome, str]:
         return "failed", f"it exited with code {ran.exit_code}"
     kind, colon, message = errors[-1].replace('"', "'").partition(": ")
     hidden = masked_source.masked(f'"{message}"').strip('"')  # The reason is saved, and an error may quote a secret.
-    return "failed", f"{kind.split()[0]}{colon}{hidden}"[:LONGEST_REASON]
+    first_sentence = hidden.partition(". ")[0]
+    return "failed", f"{kind.split()[0]}{colon}{first_sentence}"[:LONGEST_REASON]

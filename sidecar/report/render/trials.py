@@ -13,6 +13,7 @@ RESULTS = {
 }
 NOTICEABLE_STARTUP_NS = 2e9  # Start-up varies by about this much with the disk's cache.
 NOTICEABLE_MEMORY = 0.05
+NOISY = 0.1  # Noise of this size can hide a gain that is worth an edit.
 CONVERGENCE = (
     "A few steps cannot prove that training converges at a lower precision, or that accuracy holds. "
     "Check a full run before you rely on it."
@@ -67,6 +68,8 @@ def conclusion(tried: Tried) -> str:
     if not tried.accepted:
         if tried.untried:
             return "Nothing found so far."
+        if _may_hide_a_gain(tried):
+            return "Nothing found, but the times vary too much to rule a gain out."
         if tried.trials:
             return "Nothing found: no trial made it faster with the same results."
         return "Nothing found: no switch fits this program and its causes."
@@ -74,11 +77,18 @@ def conclusion(tried: Tried) -> str:
     return f"Make {changes}, to be {tried.accepted[-1].speedup:.3g} times as fast:"
 
 
+def _may_hide_a_gain(tried: Tried) -> bool:
+    return tried.baseline.noise > NOISY and any(trial.outcome == "within-noise" for trial in tried.trials)
+
+
 def notes(tried: Tried) -> list[str]:
     baseline = tried.baseline
     said = []
     if any(trial.name in SWITCHES and SWITCHES[trial.name].lowers_precision for trial in tried.accepted):
         said.append(CONVERGENCE)
+    if _may_hide_a_gain(tried):
+        spread = f"from {time_text(min(baseline.runs_ns))} to {time_text(max(baseline.runs_ns))}"
+        said.append(f"As it is, a step took {spread}. If other work shares the CPUs, try again without it.")
     if tried.untried:
         said.append(f"Not tried: {', '.join(tried.untried)}.")
     how = "under the profiler" if baseline.is_traced else "with no profiler"

@@ -26,3 +26,11 @@ def test_a_loaded_gpu_is_refused_or_else_named(loads):
     with pytest.raises(SidecarError, match="GPU 0 is 80% busy"):
         neighbours.check(None, may_share=False)
     assert neighbours.check(None, may_share=True) == ["Others were loading GPU 0, so the times may be wrong."]
+
+
+@pytest.mark.parametrize("may_share", [False, True])
+def test_our_own_last_trial_is_no_neighbour(loads, monkeypatch, may_share):
+    fading = iter([1.0] * 5)
+    monkeypatch.setattr(neighbours, "PATIENCE_S", 60)
+    monkeypatch.setattr(neighbours.gpus, "utilization", lambda own: dict.fromkeys(own, (next(fading, 0), 0)))
+    assert neighbours.check(None, may_share=may_share) == []
