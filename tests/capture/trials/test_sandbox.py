@@ -9,11 +9,15 @@ import subprocess
 import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from sidecar.capture.targets.engine import Engine
 from sidecar.capture.trials import running
 from sidecar.capture.trials.orders import Order, Permissions
+from sidecar.capture.trials.sandbox.mounts import Mount
+from sidecar.capture.trials.sandbox.shields import Shields
 from sidecar.core.errors import UsageError
 from sidecar.core.kit import cache
 from sidecar.core.settings.profile import Profile
@@ -111,6 +115,23 @@ def test_every_kind_of_mount_takes_changes_and_keeps_none(image, volume, runs):
     assert not Path("missing").exists()
     assert call("docker", "volume", "inspect", f"{name}-missing").returncode != 0
     assert_cleared("docker", runs)
+
+
+@pytest.mark.parametrize(("security", "is_rootless"), [("[name=seccomp]", False), ("[name=rootless]", True)])
+def test_a_rootless_docker_gets_overlays_in_which_a_folder_can_be_removed(monkeypatch, security, is_rootless):
+    asked = []
+
+    def ask(_, *arguments, **__):
+        asked.append(arguments)
+        answer = security if arguments[0] == "info" else '[{"Mountpoint": "/layers"}]'
+        return subprocess.CompletedProcess(arguments, 0, answer, "")
+
+    monkeypatch.setattr(Engine, "ask", ask)
+    shields = Shields(Engine("docker", ["docker"]), "image", Permissions(), SimpleNamespace(name="run", label="a=b"))
+    shields.for_all([Mount("bind", str(folder_of_the_user()), "/work")])
+
+    (options,) = [word for arguments in asked for word in arguments if word.startswith("o=lowerdir=")]
+    assert options.endswith(",userxattr") == is_rootless
 
 
 def test_a_real_run_keeps_its_name_and_the_trial_its_user(image, container_name, runs):

@@ -8,6 +8,7 @@ anything read-only     itself
 """
 
 import contextlib
+import functools
 import io
 import itertools
 import os
@@ -139,11 +140,18 @@ class Shields:
             *Mount("volume", layers, "/.layers").as_option(),
             self._image,
         )
-        self._engine.must("prepare a trial's mounts", "cp", "-", f"{holder}:/.layers", feed=_layers_like(folder, name))
+        empty_layers = _layers_like(folder, name, keeps_owner=not self._is_rootless)
+        self._engine.must("prepare a trial's mounts", "cp", "-", f"{holder}:/.layers", feed=empty_layers)
         paths = {"lowerdir": folder, "upperdir": f"{self._layers}/{name}", "workdir": f"{self._layers}/{name}-work"}
         options = ",".join(f"{key}={_escaped(path)}" for key, path in paths.items())
+        if self._is_rootless:
+            options += ",userxattr"  # Otherwise only root can note that a folder was removed, and `rm -r` fails.
         self._create(name, "--opt", "type=overlay", "--opt", "device=overlay", "--opt", f"o={options}")
         return name
+
+    @functools.cached_property
+    def _is_rootless(self) -> bool:
+        return "name=rootless" in self._engine.must("describe itself", "info", "--format={{.SecurityOptions}}")
 
     def _create(self, name: str, *options: str) -> None:
         self._engine.must("make a volume", "volume", "create", "--label", self._premises.label, *options, name)
@@ -157,14 +165,15 @@ class Shields:
         raise self._engine.failure(f"look at the volume {name}", answer.stderr)
 
 
-def _layers_like(folder: str, name: str) -> bytes:
+def _layers_like(folder: str, name: str, *, keeps_owner: bool) -> bytes:
     """An overlay's top folder has its upper layer's owner and mode, and the container's user writes there."""
     upper = tarfile.TarInfo(name)
     upper.mode = 0o777  # We may be unable to see the owner, and a rootless engine numbers its users differently.
-    with contextlib.suppress(OSError):
-        facts = os.stat(folder)
-        upper.uid = facts.st_uid
-        upper.gid = facts.st_gid
+    if keeps_owner:
+        with contextlib.suppress(OSError):
+            facts = os.stat(folder)
+            upper.uid = facts.st_uid
+            upper.gid = facts.st_gid
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for entry in (upper, tarfile.TarInfo(f"{name}-work")):
