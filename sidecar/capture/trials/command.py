@@ -105,8 +105,10 @@ def _working(baseline: Measured) -> Measured:
         return baseline
     lines = baseline.ran.last_output.splitlines()[-LINES_SHOWN:]
     write("".join(f"{printable(line)}\n" for line in lines))
-    _, reason = failure_of(baseline.ran)
+    outcome, reason = failure_of(baseline.ran)
     problem = f"The command cannot be timed as it is: {reason.rstrip('.')}."
+    if outcome == "out-of-memory":
+        raise SidecarError(problem, "Mend that first. `sidecar report` on the profile says what it knows of the cause.")
     if baseline.ran.has_failed:
         raise SidecarError(problem, IN_THE_SANDBOX)
     raise SidecarError(

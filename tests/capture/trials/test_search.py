@@ -156,6 +156,12 @@ def test_a_command_that_fails_as_it_is_shows_its_error(capsys):
     assert "loading\nOSError: no route\n" in capsys.readouterr().err
 
 
+def test_a_command_that_runs_out_of_memory_as_it_is_does_not_blame_the_sandbox():
+    with pytest.raises(SidecarError, match="as it is: it ran out of memory") as raised:
+        tried({"": Ran(ending="exited", exit_code=1, last_output="torch.OutOfMemoryError: CUDA out of memory.")})
+    assert "`sidecar report`" in raised.value.remedy
+
+
 def with_workers(steps_ms, batch_ms):
     made = reading(steps_ms, loaders={"Photos": Loader(4, batch_ns=batch_ms * MS)})
     made.loop.batches_per_step = {"Photos": 1}
