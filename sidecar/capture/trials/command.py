@@ -22,6 +22,7 @@ IN_THE_SANDBOX = (
     "Check that the command works by itself. A trial has no input. "
     "In a container it has no network and only GPUs and cameras, unless you give --network or --devices."
 )
+SLOW_OR_STUCK = "If the job starts slowly, give a longer --budget. If it hangs, `sidecar run` says where."
 ONLY_VARIABLES = (
     "The switches need a loop in PyTorch 2.3 or newer, and found none. `--with NAME=VALUE` works on any program."
 )
@@ -46,7 +47,7 @@ def run(bench: Bench, wishes: Wishes) -> Answer:
     try:
         answer = _try(bench, wishes, profiled)
     except OutOfTime:
-        raise SidecarError("The budget ran out before the baseline was measured.", "Give a longer --budget.") from None
+        raise SidecarError("The budget ran out before the baseline was measured.", SLOW_OR_STUCK) from None
     finally:
         if profiled.bundle:
             _deliver(profiled, answer)

@@ -13,13 +13,13 @@ from sidecar.capture.trials.timing import Timing
 from sidecar.core.bundle import masked_source
 from sidecar.core.console import say
 from sidecar.core.units import time_text
-from sidecar.report.model.trials import Baseline, Outcome, Trial, Tried
+from sidecar.report.model.trials import NOISY, Baseline, Outcome, Trial, Tried
 
 LEAST_NOISE = 0.03  # Two runs that agree more closely than this do so by luck.
 TIMES_THE_ERROR = 2
 CLEAR_WIN = 0.25  # A smaller gain must show in a second run too, since one run in a few is that lucky.
-# Where noise is as large as the gain, this many runs must each beat every run without the switch. With the four runs
-# of a baseline, luck does that once in 35 times.
+# Where noise is as large as the gain, this many runs must each beat every run without the switch. Against four of
+# those, luck does that once in 35 times.
 DECIDING_RUNS = 3
 OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|_ALLOC_FAILED|\bMemoryError")
 KILLED = 137  # The kernel ends a process in this way when the machine or the container has no memory left.
@@ -36,7 +36,8 @@ class Step(NamedTuple):
 
     @property
     def ns(self) -> float:
-        return statistics.fmean(timing.step_ns for timing in self.timings)
+        """Of three runs or more, one that other work disturbed does not count."""
+        return statistics.median(timing.step_ns for timing in self.timings)
 
 
 class Search:
@@ -51,6 +52,8 @@ class Search:
     def through(self, candidates: list[Candidate]) -> None:
         """Whatever ends this, `tried` holds what is known so far."""
         self.tried.untried = [candidate.name for candidate in candidates]
+        if candidates and self.tried.baseline.noise > NOISY:
+            self._repeat_the_best("Running it a third time, since the two runs differ")
         for candidate in candidates:
             accepted = {each.name for each in self._best.stack}
             if accepted.isdisjoint(candidate.switch.needless_after):
@@ -75,7 +78,8 @@ class Search:
         step = Step(stack, [measured.timing])
         while trial.results != "different" and self._is_in_doubt(step):
             if not self._beats_the_noise(step):
-                self._repeat_the_best(candidate)
+                # Runs with and without the switch take turns, so that a machine that calms down favours neither.
+                self._repeat_the_best(f"Running it again without {candidate.name}")
             again = self._bench.measure(stack, f"Confirming {candidate.name}")
             if not again.timing or again.ran.has_failed:
                 trial.outcome, trial.reason = failure_of(again.ran)
@@ -92,9 +96,8 @@ class Search:
             trial.edits = edits.of(candidate, measured.ran)
         return trial
 
-    def _repeat_the_best(self, candidate: Candidate) -> None:
-        """Runs with and without a switch take turns, so that a machine that calms down favours neither."""
-        again = self._bench.measure(self._best.stack, f"Running it again without {candidate.name}")
+    def _repeat_the_best(self, title: str) -> None:
+        again = self._bench.measure(self._best.stack, title)
         if not again.timing or again.ran.has_failed:
             return
         self._best.timings.append(again.timing)

@@ -10,6 +10,7 @@ from sidecar.core import input_limits
 from sidecar.core.errors import SidecarError
 
 TRIALS = "trials.json"
+NOISY = 0.1  # More noise than this can hide a gain that is worth an edit.
 Results = Literal["same", "close", "different", "unchecked"]
 Outcome = Literal["faster", "within-noise", "slower", "differs", "failed", "out-of-memory", "hung"]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sidecar.core.units import share_text, size_text, time_text
 from sidecar.report.model.switches import SWITCHES
-from sidecar.report.model.trials import Baseline, Edit, Trial, Tried
+from sidecar.report.model.trials import NOISY, Baseline, Edit, Trial, Tried
 
 RESULTS = {
     "same": "the results are the same",
@@ -13,7 +13,6 @@ RESULTS = {
 }
 NOTICEABLE_STARTUP_NS = 2e9  # Start-up varies by about this much with the disk's cache.
 NOTICEABLE_MEMORY = 0.05
-NOISY = 0.1  # Noise of this size can hide a gain that is worth an edit.
 CONVERGENCE = (
     "A few steps cannot prove that training converges at a lower precision, or that accuracy holds. "
     "Check a full run before you rely on it."

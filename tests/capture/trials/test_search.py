@@ -77,7 +77,7 @@ def test_each_winner_is_kept_and_the_next_goes_on_top():
 def test_a_small_gain_must_show_twice_and_beat_the_noise():
     assert tried({"": ran(100), "tf32": [ran(90), ran(99)]}, "tf32")[1] == [("tf32", "within-noise", False)]
     assert tried({"": ran(100), "tf32": [ran(90), ran(91)]}, "tf32")[1] == [("tf32", "faster", True)]
-    answer, outcomes, _ = tried({"": [ran(100), ran(120), ran(91)], "tf32": ran(90)}, "tf32")
+    answer, outcomes, _ = tried({"": [ran(100), ran(120), ran(110), ran(91)], "tf32": ran(90)}, "tf32")
     assert outcomes == [("tf32", "within-noise", False)]
     assert trials.conclusion(answer.tried) == "Nothing found, but the times vary too much to rule a gain out."
     assert trials.notes(answer.tried)[0].startswith("As it is, a step took from 91 ms to 120 ms.")
@@ -86,18 +86,24 @@ def test_a_small_gain_must_show_twice_and_beat_the_noise():
 
 
 def test_on_a_noisy_machine_runs_take_turns_until_a_gain_is_beyond_doubt():
-    script = {"": [ran(98), ran(64), ran(70), ran(88)], "workers": ran(200), "bf16": [ran(45), ran(52), ran(47)]}
+    script = {"": list(map(ran, (98, 64, 70, 88, 66))), "workers": ran(200), "bf16": list(map(ran, (45, 52, 47)))}
 
     answer, outcomes, orders = tried(script, "workers", "bf16")
 
     assert outcomes == [("workers", "slower", False), ("bf16", "faster", True)]
-    assert [order.switches for order in orders[3:]] == [["bf16"], [], ["bf16"], [], ["bf16"]]
-    assert answer.tried.baseline.step_ns == 80 * MS
-    assert [each.speedup for each in answer.tried.trials] == [80 / 200, 80 / 48]
+    assert [order.switches for order in orders[4:]] == [["bf16"], [], ["bf16"], [], ["bf16"]]
+    assert answer.tried.baseline.step_ns == 70 * MS
+    assert [each.speedup for each in answer.tried.trials] == [70 / 200, 70 / 47]
+
+
+def test_one_disturbed_baseline_does_not_swell_the_gain():
+    answer, _, _ = tried({"": [ran(30), ran(45), ran(30)], "cuda-graphs": ran(12)}, "cuda-graphs")
+    assert answer.tried.trials[0].speedup == 2.5
 
 
 def test_the_noise_of_the_unchanged_program_does_not_hide_a_gain_on_top_of_a_winner():
-    script = {"": [ran(180), ran(220)], "no-debugging": [ran(41), ran(39), ran(40)], "no-debugging+bf16": ran(35)}
+    script = {"": [ran(180), ran(220), ran(200)], "no-debugging": [ran(41), ran(39), ran(40)]}
+    script["no-debugging+bf16"] = ran(35)
     answer, _, _ = tried(script, "no-debugging", "bf16")
     assert [(each.step_ns, each.speedup) for each in answer.tried.accepted] == [(40 * MS, 5), (35 * MS, 200 / 35)]
 
