@@ -27,7 +27,7 @@ from sidecar.capture.collect import workspace
 
 COPIES = 2
 CLIENTS = 4
-QUESTION = {"prompt": "word " * 200, "max_tokens": 64, "ignore_eos": True, "temperature": 0}
+QUESTION = {"prompt": "word " * 200, "max_tokens": 100, "ignore_eos": True, "temperature": 0}
 START_LIMIT_S = 240
 WARM_UP = 3
 SPARE_S = 3  # This much of a window is kept for opening the others.
