@@ -1,23 +1,22 @@
 """`sidecar doctor` says what will work on this machine."""
 
 import argparse
-
-from msgspec.structs import replace
+from typing import TYPE_CHECKING
 
 from sidecar.cli import Parser, command_parser, options, printing
 from sidecar.core import findings
 from sidecar.core.errors import SidecarError, UsageError
 from sidecar.core.units import size_text
 
+if TYPE_CHECKING:
+    from sidecar.capture.doctor.diagnosis import Diagnosis, Prospect
+
 EXAMPLES = """\
   sidecar doctor
   sidecar doctor -- docker run --rm --gpus all IMAGE
   sidecar --host robot doctor
   sidecar doctor -n ml --label live"""
-WITHOUT_A_GPU = (
-    "With no GPU, every capture fails for lack of kernels. `sidecar demo` shows a recording, and `sidecar report` "
-    "reads captures from other machines."
-)
+WITHOUT_A_GPU = "With no GPU, `sidecar demo` shows a recording, and `sidecar report` reads other machines' captures."
 
 
 def parser() -> Parser:
@@ -57,17 +56,32 @@ def main(arguments: list[str]) -> int:
         printing.as_json(diagnosis)
         return code
     lines = [f"{name + ':':12}{fact}" for name, fact in diagnosis.facts.items()]
-    lines += printing.of_findings(diagnosis.findings) if code else []
-    advised = set[str]()
-    for mode, prospect in () if code else diagnosis.modes.items():
-        lines += ["", f"--mode {mode}: {'works' if prospect.works else 'does not work'}"]
-        for each in prospect.findings:
-            lines += printing.of_findings([replace(each, fix="See above.") if each.fix in advised else each], "  ")
-            advised.add(each.fix)
-    if diagnosis.facts.get("GPUs") == "none" and any(each.code == "no-cuda-data" for each in diagnosis.findings):
-        lines += ["", WITHOUT_A_GPU]
+    lines += printing.of_findings(diagnosis.findings) if code else _about_modes(diagnosis)
     printing.lines(lines)
     return code
+
+
+def _about_modes(diagnosis: "Diagnosis") -> list[str]:
+    """Give each mode's verdict, and then each finding once, under the modes that it concerns."""
+    modes = diagnosis.modes
+    lines = ["", *(f"--mode {mode}: {_verdict(prospect)}" for mode, prospect in modes.items())]
+    by_heading: dict[str, list[findings.Finding]] = {}
+    for finding in diagnosis.findings:
+        concerned = [mode for mode, prospect in modes.items() if finding in prospect.findings]
+        heading = "For every mode:" if len(concerned) == len(modes) else f"For {', '.join(concerned)}:"
+        by_heading.setdefault(heading, []).append(finding)
+    for heading, found in by_heading.items():
+        lines += ["", heading, *printing.of_findings(found, "  ")]
+    if diagnosis.facts["GPUs"] == "none" and not any(prospect.works for prospect in modes.values()):
+        lines += ["", WITHOUT_A_GPU]
+    return lines
+
+
+def _verdict(prospect: "Prospect") -> str:
+    if not prospect.works:
+        return "does not work"
+    has_warning = any(each.severity == "warning" for each in prospect.findings)
+    return "may not work in full" if has_warning else "works"
 
 
 def _of_namespace(parsed: argparse.Namespace) -> int:

@@ -143,3 +143,8 @@ def exported(nsys, bundle):
     result = call(nsys.program, "export", "--type=sqlite", "--force-overwrite=true", "--output=export.sqlite", report)
     assert result.returncode == 0, result.stderr
     return contextlib.closing(sqlite3.connect("export.sqlite"))
+
+
+def errors_of(prospect):
+    """List the codes of what keeps one mode of `doctor --json` from working."""
+    return [finding["code"] for finding in prospect["findings"] if finding["severity"] == "error"]

@@ -78,7 +78,12 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
             with tempfile.TemporaryDirectory(dir=workspace.folder) as work:
                 report = capture.copy_report(Path(work))
                 found = capture_status.judge(
-                    state, log, has_report=bool(report), profile=workspace.profile, is_window=bool(window)
+                    state,
+                    log,
+                    has_report=bool(report),
+                    profile=workspace.profile,
+                    is_window=bool(window),
+                    how_to_get_gpu=workspace.how_to_get_gpu,
                 )
                 if report:
                     program = Path(workspace.program) if workspace.program and not workspace.is_raw else None

@@ -18,7 +18,13 @@ BETWEEN_WINDOWS = findings.error("target-failed", "The workload ended between wi
 
 
 def judge(
-    state: State | None, log: str, *, has_report: bool, profile: Profile, is_window: bool = False
+    state: State | None,
+    log: str,
+    *,
+    has_report: bool,
+    profile: Profile,
+    is_window: bool = False,
+    how_to_get_gpu: str | None = None,
 ) -> list[Finding]:
     if state is None or state["phase"] not in ("done", "refused"):
         when = "while the report was being saved" if state and state["phase"] == "finishing" else "in mid-run"
@@ -39,7 +45,7 @@ def judge(
     ):
         found.append(backend.why_no_report(log))  # Even with no GPU it would have saved a report.
     if not state["gpu_visible"]:
-        fix = "Run it on a machine with an NVIDIA GPU and driver, and give a container `--gpus all`."
+        fix = how_to_get_gpu or "Run it on a machine with an NVIDIA GPU and driver, and give a container `--gpus all`."
         message = "The workload could see no GPU, so it ran no kernels." if ran else "No GPU is visible there."
         vague = found and found[0].code == codes.PROFILER_DID_NOT_START  # What follows is then the likelier cause.
         found.insert(0 if vague else len(found), findings.error("no-cuda-data", message, fix))

@@ -48,6 +48,7 @@ class Workspace(Struct, kw_only=True, dict=True):
     is_raw: bool = field(default_factory=lambda: exchange.terms().is_raw)  # Another machine imports and analyses.
     program: str | None = None  # This is the profiler's path on this host.
     gpus: list[str] = []  # These are the UUIDs of the GPUs whose counters the run needs.
+    how_to_get_gpu: str | None = None  # This is the remedy in case the workload sees none.
     counters_are_held: bool = False  # Another sidecar has them, so a watch uses a sampler that needs none.
     trace: str | None = None  # This run's counters are to be joined to this report.
 

@@ -12,6 +12,7 @@ from sidecar.capture.backends import BACKENDS
 from sidecar.capture.backends.base import Backend
 from sidecar.capture.doctor import target_checks
 from sidecar.capture.doctor.board_facts import of_board
+from sidecar.capture.targets.base import NO_DRIVER
 from sidecar.core import findings
 from sidecar.core.errors import SidecarError
 from sidecar.core.findings import Finding
@@ -90,7 +91,7 @@ def _disk() -> list[Finding]:
 def _from_outside(mode: Mode, profile: Profile, counters: list[Finding]) -> list[Finding]:
     """Such a mode samples from this machine, so it does not matter what the container has or lacks."""
     if not gpus.installed():
-        return [findings.error("no-cuda-data", "There is no GPU to watch.", target_checks.INSTALL_DRIVER)]
+        return [findings.error("no-cuda-data", target_checks.NO_GPU, NO_DRIVER)]
     found = [findings.warning(f.code, f.message, f.fix) for f in counters if f.code == "counters-in-use"]
     kinds = samplers.of_load(mode.load_samplers, profile)
     if any(kind.gives_bandwidth and not kind.needs_counters for kind in kinds):

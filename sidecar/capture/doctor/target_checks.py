@@ -19,7 +19,7 @@ from sidecar.core.settings.modes import MODES
 from sidecar.core.settings.profile import Profile
 from sidecar.protocol import codes
 
-INSTALL_DRIVER = "Install NVIDIA's driver, until `nvidia-smi` works."
+NO_GPU = "No GPU is visible, so there is nothing to measure."
 
 
 @dataclass
@@ -70,12 +70,7 @@ def _sees_gpu(target: Target, checks: Checks) -> bool:
             counters.append(findings.error(code, error.problem, error.remedy))
     inside = target.preflight()
     if not inside["gpus"]:
-        fix = "Add `--gpus all` to the command." if driver.cuda_version() and target.image else INSTALL_DRIVER
-        fix = target.how_to_get_gpu if driver.cuda_version() and target.how_to_get_gpu else fix
-        fix = "Give a container `--runtime nvidia`, and its user the group video." if jetson.board() else fix
-        message = "No GPU is visible, so only NVTX ranges are recorded."
-        checks.tracing.append(findings.warning("no-cuda-data", message, fix))
-        counters.append(findings.error("no-cuda-data", "No GPU is visible.", fix))
+        checks.launch.append(findings.error("no-cuda-data", NO_GPU, target.how_to_get_gpu()))
     elif restricted and not inside["is_administrator"] and not findings.has_error(counters):
         message = "The engine is rootless, so no capability reaches the driver."
         counters.append(findings.error("counter-permission", message))

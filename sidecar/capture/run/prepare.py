@@ -64,6 +64,7 @@ def workspace(profile: Profile, command: list[str], target: Target, gpus: list[G
         if target.engine and target.image
         else None,
         gpus=[gpu.uuid for gpu in gpus],
+        how_to_get_gpu=target.how_to_get_gpu(),
     )
 
 

@@ -30,7 +30,6 @@ def recognise(command: list[str], services: tuple[str, ...]) -> list[Target]:
 
 
 class Apptainer(Unprivileged):
-    how_to_get_gpu = "Add `--nv` to the command."
     first_mount_wins = True
 
     def mount(self, source: Path, target: str, *, writable: bool = False) -> list[str]:
@@ -39,7 +38,13 @@ class Apptainer(Unprivileged):
         return ["--bind", f"{source}:{target}:{'rw' if writable else 'ro'}"]
 
     def exposing(self, uuids: str) -> list[str]:
-        return [] if values_of(self._line.options, "--nv", "--nvccli") else ["--nv"]
+        return [] if self._asks_for_gpu() else ["--nv"]
+
+    def what_gpu_access_lacks(self) -> str | None:
+        return None if self._asks_for_gpu() or self._added else "Add `--nv` to the command."
+
+    def _asks_for_gpu(self) -> bool:
+        return bool(values_of(self._line.options, "--nv", "--nvccli"))
 
     def running_only(self, added: list[str], program: list[str]) -> list[str]:
         options = [option for option in self._line.options if not option.values.keys() & NOT_FOR_EXEC]

@@ -13,12 +13,16 @@ from sidecar.capture.targets.engine import RUN_LABEL, Engine
 from sidecar.capture.targets.injection import Injection
 from sidecar.capture.targets.running import RunningWorkload
 from sidecar.core.errors import SidecarError
+from sidecar.core.host import driver, jetson
 from sidecar.core.host.gpus import Gpu
 from sidecar.core.host.jetson import Board
 from sidecar.core.kit.tools import Name, Tool
 from sidecar.core.kit.versions import Version
 
 PASS_SIGNALS_ON = ("sh", "dash", "bash", "zsh", "ksh", "systemd")
+NO_DRIVER = "Run it on a machine with an NVIDIA GPU and driver, and check `nvidia-smi`."
+ON_A_JETSON = "Check that a container has `--runtime nvidia`, and that the workload's user is in the group video."
+ASKED_IN_VAIN = "Check that `nvidia-smi` works where the workload runs, and that CUDA_VISIBLE_DEVICES leaves it a GPU."
 
 
 class Target(ABC):
@@ -29,7 +33,6 @@ class Target(ABC):
     copies = 1  # This many copies run at once.
     is_privileged = False
     own_pids = False  # This says whether the workload has a PID namespace to itself.
-    how_to_get_gpu: str | None = None  # This replaces Docker's remedy for a container that sees no GPU.
     is_alone = False  # Nothing but the workload can start in its container, as `docker exec` could.
     loads_hook = True  # This is False when it is known beforehand that the hook cannot run.
     unseen: str | None = None  # This says why its image was not looked into, where `examine` was to change nothing.
@@ -53,6 +56,18 @@ class Target(ABC):
     @abstractmethod
     def give_gpus(self, chosen: list[Gpu]) -> None:
         """Make every way of naming its GPUs mean these."""
+
+    def how_to_get_gpu(self) -> str:
+        """Give the remedy in case the workload sees no GPU. It advises nothing that the command does already."""
+        if jetson.board():
+            return ON_A_JETSON
+        if not driver.cuda_version():
+            return NO_DRIVER
+        return self.what_gpu_access_lacks() or ASKED_IN_VAIN
+
+    def what_gpu_access_lacks(self) -> str | None:
+        """Say what to add, if it is known beforehand that the workload gets none of this machine's GPUs."""
+        return None
 
     @abstractmethod
     def grant_counters(self) -> list[str]:

@@ -25,7 +25,6 @@ def recognise(command: list[str], services: tuple[str, ...]) -> list[Target]:
 
 class Enroot(Unprivileged):
     has_container_toolkit = True
-    how_to_get_gpu = "Add `--env NVIDIA_VISIBLE_DEVICES=all` to the command."
 
     def mount(self, source: Path, target: str, *, writable: bool = False) -> list[str]:
         """The value is a line of fstab, with colons between its fields."""
@@ -36,6 +35,10 @@ class Enroot(Unprivileged):
 
     def exposing(self, uuids: str) -> list[str]:
         return ["--env", f"{TOOLKIT_DEVICES}={uuids}"]
+
+    def what_gpu_access_lacks(self) -> str | None:
+        asks_for_gpu = self._environment.get(TOOLKIT_DEVICES, "") not in ("", "void", "none")
+        return None if asks_for_gpu or self._added else f"Add `--env {TOOLKIT_DEVICES}=all` to the command."
 
     def running_only(self, added: list[str], program: list[str]) -> list[str]:
         """The image's /etc/rc holds its entrypoint, which must not run twice."""

@@ -84,7 +84,7 @@ class JetsonContainer(Container):
         options = [each for each in self._command.options if not any(each is own for own in self._implied)]
         return [*self._launcher, *words_of(options), *added, *self._command.rest]
 
-    def _drop_refused_gpus(self) -> None:
+    def _drop_refused_gpus(self, *, aloud: bool) -> None:
         """The launcher's own request cannot be taken back."""
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import manual
-from tests.support.command import SIDECAR, Live, bundles, call, eventually, lacking, sidecar
+from tests.support.command import SIDECAR, Live, bundles, call, errors_of, eventually, lacking, sidecar
 from tests.support.hanging import PROGRAMS, line_of
 
 
@@ -36,7 +36,7 @@ def test_srun_with_apptainer_some_ranks_and_a_failing_one(slurm, sif):
 
 def test_doctor_asks_a_rank_and_runs_no_program(slurm):
     found = json.loads(sidecar("doctor", "--json", "--", "srun", "-n1", "touch", "ran").stdout)
-    assert found["facts"]["job"].startswith("srun works") and found["modes"]["trace"]["works"]
+    assert found["facts"]["job"].startswith("srun works") and errors_of(found["modes"]["trace"]) == ["no-cuda-data"]
     refused = sidecar("doctor", "--", "srun", "-p", "absent", "true")
     assert (refused.returncode, "no rank answered" in refused.stdout, os.listdir()) == (125, True, [])
 
@@ -124,7 +124,7 @@ def test_the_docs_commands(slurm, sif, steps, monkeypatch):
     ours = {"IMAGE.sif python train.py": f"-u {sif} steps count 1", "IMAGE.sif": f"-u {sif}"}
     for line in manual.lines("job"):
         code, said = manual.typed(line, ours | {"python train.py|./solver": f"{steps} count 1"})
-        assert (code, "Slowest: rank" in said or "--mode trace: works" in said) == (0, True), said
+        assert (code, "Slowest: rank" in said or "For every mode:\n  error [no-cuda-data]" in said) == (0, True), said
 
 
 @pytest.mark.thorough

@@ -15,7 +15,7 @@ import pytest
 from sidecar.core.bundle import manifest
 from sidecar.core.kit import cache
 from tests.support import manual, ssh
-from tests.support.command import SIDECAR, Live, bundles, call, eventually, lacking, only_bundle, sidecar
+from tests.support.command import SIDECAR, Live, bundles, call, errors_of, eventually, lacking, only_bundle, sidecar
 from tests.support.hanging import PROGRAMS, line_of
 
 ODD = ["a b", "$HOME", "`id`", "; touch oops", "it's", '"', "", "*", "line\nbreak", "\\", "é", "--out", "!x"]
@@ -159,7 +159,7 @@ def test_where_no_nsys_runs_the_far_one_converts(far, steps):
 def test_doctor_and_watch_run_there(far, nvml, tmp_path, monkeypatch):
     found = json.loads(over_ssh("doctor", "--json").stdout)
     assert found["facts"]["host"].startswith("far, with ") and "Python 3.12" in found["facts"]["sidecar"]
-    assert (found["modes"]["trace"]["works"], found["modes"]["watch"]["works"]) == (True, False)
+    assert errors_of(found["modes"]["trace"]) == errors_of(found["modes"]["watch"]) == ["no-cuda-data"]
     with (far.folder / "config").open("r+") as config:
         usual = config.read()
         config.seek(0)

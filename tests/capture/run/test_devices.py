@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.support import images, stand_in_ncu
-from tests.support.command import SIDECAR, call, lacking, only_bundle, sidecar
+from tests.support.command import SIDECAR, call, errors_of, lacking, only_bundle, sidecar
 
 pytestmark = pytest.mark.usefixtures("four_gpus")
 GPU = [f"GPU-aaaa{number}-0000" for number in range(4)]
@@ -129,7 +129,7 @@ def test_the_user_is_never_changed_but_the_flag_is_named(docker, image_files):
     assert (result.returncode, "`--user 0`" in result.stderr) == (125, True)
     diagnosis = json.loads(with_driver_setting(1, *SIDECAR, "doctor", "--json", *command).stdout)
     assert "counter-permission" in {finding["code"] for finding in diagnosis["modes"]["kernels"]["findings"]}
-    assert diagnosis["modes"]["trace"]["works"]
+    assert errors_of(diagnosis["modes"]["trace"]) == ["no-cuda-data"]  # The container has no GPU here.
 
 
 def test_a_local_program_without_the_capability_is_not_started(nsys):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from sidecar.capture.targets.base import NO_DRIVER
 from sidecar.core.host import driver
 from sidecar.core.kit import cache
 from tests.capture.collect.test_delivery import link_or_copy
@@ -161,6 +162,7 @@ def test_a_missing_gpu_does_not_stop_a_trace(image):
     result = profile(*RUN, "--gpus", "all", image, "steps", "count", "3")
     assert (result.returncode, result.stdout) == (0, "done\n")
     assert "Running without `--gpus all`" in result.stderr
+    assert (result.stderr.count("--gpus"), NO_DRIVER in result.stderr) == (1, True)
     assert (only_bundle().steps, only_bundle().codes) == (3, {"no-cuda-data"})
 
 

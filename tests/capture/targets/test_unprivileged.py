@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.command import SIDECAR, Live, only_bundle, sidecar
+from tests.support.command import SIDECAR, Live, errors_of, only_bundle, sidecar
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_what_cannot_start_is_told_in_apptainers_words(sif):
     result = sidecar("run", "--", "apptainer", "exec", "-u", sif, "absent")
     assert (result.returncode, "did not start" in result.stderr) == (255, True), result.stderr
     found = json.loads(sidecar("doctor", "--json", "--", "apptainer", "exec", "-u", sif, "absent").stdout)
-    assert found["modes"]["trace"]["works"]
+    assert errors_of(found["modes"]["trace"]) == ["no-cuda-data"]
 
 
 @pytest.mark.parametrize(("command", "count"), [([], 2), (["steps", "count", "3"], 3)])

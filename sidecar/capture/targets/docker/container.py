@@ -35,6 +35,10 @@ AFFECTS_PREFLIGHT = {
     *("--env", "-e", "--env-file"),
 }
 STOP_TIMEOUT_S = 60  # The engines' default of 10 s must cover the workload's own ending, and saving takes 5 s or more.
+LACKS_TOOLKIT = re.compile(r"could not select device driver|unresolvable CDI devices|invalid runtime name: nvidia")
+INSTALL_TOOLKIT = (
+    "The engine has no GPU to give. Check that `nvidia-smi` works, and install NVIDIA's Container Toolkit."
+)
 
 
 def recognise(command: list[str], services: tuple[str, ...]) -> list[Target]:
@@ -44,6 +48,7 @@ def recognise(command: list[str], services: tuple[str, ...]) -> list[Target]:
 
 class Container(Target):
     engine: Engine
+    _was_refused_gpus = False
 
     def __init__(self, command: RunCommand) -> None:
         self._command = command
@@ -66,7 +71,7 @@ class Container(Target):
         self._probed = self._look_inside(image)
         self.loads_hook = self._probed.loads_hook()
         if image.is_here and not needs_gpu and not (gpu_visible() and driver.cuda_version()) and not jetson.board():
-            self._drop_refused_gpus()
+            self._drop_refused_gpus(aloud=changing)
         self._add_driver_libraries()
 
     def _look_inside(self, image: Image) -> Probed:
@@ -93,6 +98,16 @@ class Container(Target):
         podman, snap = self.engine.name == "podman", self.engine.is_snap
         self._command = gpu_options.narrowed(self._command, chosen, podman=podman, by_number=snap)
         self._add_driver_libraries()
+
+    def what_gpu_access_lacks(self) -> str | None:
+        if self._was_refused_gpus:
+            return INSTALL_TOOLKIT
+        if any(map(gpu_options.asks_for_gpu, self._command.options)):
+            return None
+        if self.service:
+            return "Give the service `gpus: all`."
+        request = f"--device {gpu_options.CDI_PREFIX}all" if self.engine.name == "podman" else "--gpus all"
+        return f"Add `{request}` to the command."
 
     def grant_counters(self) -> list[str]:
         options, (restricted, code, remedy) = self._command.options, driver.restriction()
@@ -151,7 +166,8 @@ class Container(Target):
         ]
         result = self._image.try_out(["--user", self._image.user or "0", *words], "probes.preflight")
         if result.returncode != 0:
-            raise self.engine.failure(f"start {self.image} with these options", result.stderr)
+            failure = self.engine.failure(f"start {self.image} with these options", result.stderr)
+            raise CannotProfile(failure.problem, INSTALL_TOOLKIT) if LACKS_TOOLKIT.search(result.stderr) else failure
         return msgspec.json.decode(result.stdout.splitlines()[-1], type=Preflight)
 
     def _add_driver_libraries(self) -> None:
@@ -249,7 +265,7 @@ class Container(Target):
                 f"Reach that machine over SSH:\n  sidecar --host {host} run -- {shlex.join(there)}",
             )
 
-    def _drop_refused_gpus(self) -> None:
+    def _drop_refused_gpus(self, *, aloud: bool) -> None:
         """A trace is of use without a GPU, but an engine that has none to give would not start the container."""
         asked = [option for option in self._command.options if gpu_options.asks_for_gpu(option)]
         words = [word for option in asked for word in option.words]
@@ -257,7 +273,10 @@ class Container(Target):
             say(f"This machine shows no GPU. If the engine refuses `{shlex.join(words)}`, a real run leaves that out.")
             return
         trial = self._image.try_out(words) if asked else None
-        if trial and trial.returncode != 0 and re.search(r"nvidia|gpu|cdi", trial.stderr, re.IGNORECASE):
+        if not trial or trial.returncode == 0 or not re.search(r"nvidia|gpu|cdi", trial.stderr, re.IGNORECASE):
+            return
+        self._was_refused_gpus = True
+        self._command = self._command._replace(options=[o for o in self._command.options if o not in asked])
+        if aloud:
             say(f"This machine has no GPU to give ({gist(trial.stderr)})")
             say(f"Running without `{shlex.join(words)}`: the trace will hold NVTX ranges only.")
-            self._command = self._command._replace(options=[o for o in self._command.options if o not in asked])
