@@ -70,7 +70,8 @@ def _sees_gpu(target: Target, checks: Checks) -> bool:
             counters.append(findings.error(code, error.problem, error.remedy))
     inside = target.preflight()
     if not inside["gpus"]:
-        checks.launch.append(findings.error("no-cuda-data", NO_GPU, target.how_to_get_gpu()))
+        message = "The workload would see none of this machine's GPUs." if gpus.installed() else NO_GPU
+        checks.launch.append(findings.error("no-cuda-data", message, target.how_to_get_gpu()))
     elif restricted and not inside["is_administrator"] and not findings.has_error(counters):
         message = "The engine is rootless, so no capability reaches the driver."
         counters.append(findings.error("counter-permission", message))
