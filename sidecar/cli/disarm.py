@@ -36,12 +36,8 @@ def main(arguments: list[str]) -> int:
     )
     if not (armed := [pod for pod in pods if names.INJECTED in pod["metadata"].get("annotations", {})]):
         raise SidecarError("None of those pods is armed.", "`sidecar status` lists those that are.")
-    able = list(filter(status.has_switch, armed))
-    status.switch(kubectl, able, is_off=not parsed.undo)
-    say(f"{len(able)} pod(s) will {'record again' if parsed.undo else 'stop recording'}, within a minute.")
+    status.switch(kubectl, armed, is_off=not parsed.undo)
+    say(f"{len(armed)} pod(s) will {'record again' if parsed.undo else 'stop recording'}, within a minute.")
     if not parsed.undo:
         say(f"A new pod is armed as before, until you remove the label {names.PROFILE_LABEL}.")
-    if older := [pod["metadata"]["name"] for pod in armed if pod not in able and not parsed.undo]:
-        problem = f"{len(older)} pod(s), such as {older[0]}, were injected by an earlier release, and have no switch."
-        raise SidecarError(problem, "Remove the label, and restart them.")
     return 0

@@ -59,7 +59,7 @@ class Store:
         found = _decoded(self.read("list", msgspec.to_builtins(wanted)), _Listing).bundles
         for entry in found:
             entry.__dict__["store"] = self
-        return wanted.among(found)  # A store of an earlier release chooses only by namespace.
+        return found
 
     def read(self, route: str, asked: Document) -> bytes:
         body = asked | {"ticket": self._access_token()}

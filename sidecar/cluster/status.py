@@ -97,7 +97,7 @@ def _state(pod: Document) -> tuple[str, str | None]:
         return "unarmed", f"It could not pull {annotations[names.UNPULLED]}, and runs unprofiled."
     if phase != "Running":
         return "starting" if phase == "Pending" else "ended", None
-    if annotations.get(names.DISARMED) == "true" and has_switch(pod):
+    if annotations.get(names.DISARMED) == "true":
         return "disarmed", None
     statuses = pod["status"].get("initContainerStatuses", ())
     has_collector = any(each["name"] == COLLECTOR and "running" in each["state"] for each in statuses)
@@ -113,11 +113,6 @@ def _check_uploads(kubectl: Kubectl, pod: PodStatus) -> None:
         if problem := outbox.problem_in(log.decode(errors="replace")):
             pod.state = "cannot upload"
             pod.warning = problem
-
-
-def has_switch(pod: Document) -> bool:
-    """A pod that an earlier release injected has none."""
-    return any(each["name"] == f"{COLLECTOR}-switch" for each in pod["spec"].get("volumes", ()))
 
 
 def switch(kubectl: Kubectl, pods: list[Document], *, is_off: bool) -> None:

@@ -107,3 +107,7 @@ def test_the_chart_renders_the_same_each_time_also_for_cert_manager_and_nri():
     assert sampler["metadata"]["annotations"][wanted] == "management.nvidia.com/gpu=all"
     assert "runtimeClassName" not in sampler["spec"]
     assert found["PrometheusRule", "gpu-sidecar"]["spec"] == yaml.safe_load((CHART / "alerts.yaml").read_text())
+
+
+def test_values_that_lack_the_defaults_are_told_how_to_upgrade():
+    assert "--reset-then-reuse-values" in rendered("image.repository=r", "tls.certManager=null").stderr

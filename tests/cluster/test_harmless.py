@@ -196,7 +196,7 @@ def freed(monkeypatch, stuck):
     monkeypatch.setattr(pulls, "call", call)
     monkeypatch.setattr(pulls, "later", lambda work: work())
     monkeypatch.setattr(pulls, "events", mock.Mock())
-    pulling = pulls.Pulls(mock.Mock(), POLICY)
+    pulling = pulls.Pulls(mock.Mock())
     pulling.look_at(stuck)
     return done, pulling
 
@@ -210,10 +210,13 @@ def test_a_pod_that_cannot_pull_our_image_is_freed_and_its_namespace_is_remember
     assert (done, pulling.has_failed("ml", "small"), pulling.has_failed("other", "small")) == (fate, True, False)
 
 
-def test_a_released_pod_gets_the_corrected_image_and_one_with_no_shell_is_made_again(monkeypatch):
-    released = waiting("Job", image="typo")
-    released["spec"]["initContainers"][0]["command"] = ["sidecar", "pod", "collect"]
-    assert freed(monkeypatch, released)[0] == ["small"]
+def test_a_collector_that_no_image_can_stand_in_for_is_left_alone(monkeypatch):
+    changed = waiting("Job")
+    changed["spec"]["initContainers"][0]["command"] = ["wrapper"]
+    assert freed(monkeypatch, changed)[0] == []
+
+
+def test_a_pod_whose_image_has_no_shell_is_made_again(monkeypatch):
     for reason, fate in (("RunContainerError", ["deleted"]), ("ErrImagePull", [])):
         stood_in = waiting("Job", reason, image="app")
         stood_in["metadata"]["annotations"]["gpu-sidecar/unpulled"] = "small"

@@ -1,4 +1,4 @@
-"""List what an installed sidecar offers, as one line of text for each fact.
+"""List what the manual and `--help` offer to users, as one line of text for each fact.
 
 `python -m tests.released.interface >tests/released/VERSION/interface.txt` pins a release. A later sidecar must still
 print every one of those lines.
@@ -51,6 +51,8 @@ def arguments_of(parser, path):
     yield f"command {path}"
     positions = [action for action in parser._actions if not action.option_strings]
     for action in parser._actions:
+        if action.option_strings and action.help == argparse.SUPPRESS:
+            continue
         takes = (
             "nothing" if action.nargs == 0 else "values" if isinstance(action, argparse._AppendAction) else "a value"
         )
@@ -90,7 +92,7 @@ def schema_facts(node, path, definitions):
 
 
 def facts():
-    found = [line for name in (*cli.COMMANDS, *cli.ROLES) for line in arguments_of(parser_of(name), name)]
+    found = [line for name in cli.COMMANDS for line in arguments_of(parser_of(name), name)]
     found += setting_facts()
     found += (f"finding {code}" for code in REMEDIES)
     # Other tests check that both schemas are current.

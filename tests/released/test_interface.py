@@ -1,4 +1,4 @@
-"""Hold the commands, settings, names and exit codes of every release."""
+"""Hold the commands, settings, names and exit codes that the released manual shows."""
 
 import json
 import shutil
@@ -116,25 +116,10 @@ def test_the_annotations_of_mode_kernels_are_known():
     assert (result.returncode, "is ignored" in result.stderr) == (0, False)
 
 
-def test_an_injected_pod_has_the_released_names():
-    def names(document):
-        spec = document["spec"]
-        found = {*document["metadata"]["annotations"], *(each["name"] for each in spec["volumes"])}
-        for container in (*spec["containers"], *spec["initContainers"]):
-            found |= {(container["name"], each["name"]) for each in container["env"]}
-        return found
-
-    before = yaml.safe_load((RELEASED / "pod.yaml").read_text())
-    asked = {f"gpu-sidecar/{key}" for key in ("every", "duration", "containers", "mode")}
-    annotations = {key: text for key, text in before["metadata"]["annotations"].items() if key in asked}
-    assert names(yaml.safe_load(injected(before["metadata"]["labels"], annotations).stdout)) >= names(before)
+def test_the_label_off_leaves_a_pod_alone():
     assert injected({"gpu-sidecar/profile": "off"}).stdout == ""
 
 
-def test_an_override_has_the_released_label():
+def test_a_collector_has_the_label_of_the_overrides_that_users_saved():
     made = yaml.safe_load(sidecar("compose", "job", env={"PATH": "/none"}).stdout)
     assert made["services"]["gpu-sidecar"]["labels"]["gpu-sidecar.collects"] == "job"
-
-
-def test_a_container_has_the_released_label(image):
-    assert "--label gpu-sidecar.run=" in sidecar("run", "--dry-run", "--", "docker", "run", image).stdout

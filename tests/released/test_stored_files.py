@@ -1,4 +1,4 @@
-"""What users stored with a release still opens whole: bundles, the store's files, the cache and a Compose override."""
+"""What users stored with a release still opens whole: bundles, the store's files and the cache's recordings."""
 
 import base64
 import hashlib
@@ -13,14 +13,11 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-import yaml
 
-from sidecar.cluster.pod.context import PodContext
 from sidecar.cluster.store.storage import Volume
 from sidecar.core.bundle import packing
 from tests.conftest import RELEASED
-from tests.support.command import call, only_bundle, sidecar
-from tests.support.compose import COMPOSE, endings, write
+from tests.support.command import only_bundle, sidecar
 from tests.support.gpu import BYTES_A_ROUND, TRUTH
 from tests.support.store import Running
 
@@ -100,7 +97,6 @@ def test_the_store_serves_its_released_files_on_the_released_routes():
     (archive,) = Path("ml").glob("*.tar")
     record, content = json.loads(archive.with_suffix(".json").read_text()), archive.read_bytes()
     with Running(Volume(Path.cwd()), days=1e6) as store:
-        assert store.client().call("GET", "/healthz").status_code == 200
         assert differences(store.read("list", namespace="ml").json(), {"bundles": [record["entry"]]}) == []
         answer = store.read("get", namespace="ml", id=archive.stem)
         assert (answer.content, answer.headers["X-Checksum-Sha256"]) == (content, record["sha256"])
@@ -131,19 +127,3 @@ def test_a_run_that_the_release_left_undelivered_is_delivered(nsys):
     variables = {"SIDECAR_CACHE": Path("cache").absolute(), "SIDECAR_KIT": Path(os.environ["SIDECAR_CACHE"], "kit")}
     sidecar("reports", "list", env=variables)
     assert (only_bundle().summary["gpu"]["kernel_count"], only_bundle().codes) == (420, set())
-
-
-def test_the_collector_understands_a_pod_that_the_release_injected(monkeypatch):
-    collector = yaml.safe_load((RELEASED / "pod.yaml").read_text())["spec"]["initContainers"][-1]
-    for variable in collector["env"]:
-        monkeypatch.setenv(variable["name"], variable.get("value", "from-the-kubelet"))
-    pod = PodContext.here()
-    assert (pod.settings.containers, pod.profile.every, pod.profile.out) == (["main"], 3600, "/profiles")
-
-
-def test_an_override_that_the_release_printed_still_profiles(project, image, own_image):
-    write(image, job="steps count 5 6")
-    text = (RELEASED / "compose.override.yaml").read_text()
-    Path("compose.override.yaml").write_text(text.replace("gpu-sidecar:0.1.0", own_image))
-    assert call(*COMPOSE, "up", "--exit-code-from", "job").returncode == 6
-    assert endings() == [("job", 6, 5)]

@@ -139,7 +139,7 @@ livenessProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, periodSec
 
 {{/* Unless the values name another source, the webhook makes this Secret. So the chart renders no key. */}}
 {{- define "sidecar.tlsSecret" -}}
-{{ .Values.tls.existingSecret | default (ternary "gpu-sidecar-issued-tls" "gpu-sidecar-tls" (default false (.Values.tls.certManager).enabled)) }}
+{{ .Values.tls.existingSecret | default (ternary "gpu-sidecar-issued-tls" "gpu-sidecar-tls" .Values.tls.certManager.enabled) }}
 {{- end }}
 
 {{- define "sidecar.tlsVolume" -}}
@@ -174,7 +174,7 @@ livenessProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, periodSec
 {{- $_ := set $policy "needsPullSecret" (not (empty (or .Values.image.pullSecrets .Values.workload.pullSecrets))) }}
 {{- $_ := set $policy "holder" (printf "https://gpu-sidecar-webhook.%s.svc" .Release.Namespace) }}
 {{- $_ := set $policy "store" (printf "https://gpu-sidecar-store.%s.svc" .Release.Namespace) }}
-{{- if (.Values.node).enabled }}
+{{- if .Values.node.enabled }}
   {{- $_ := set $policy "queue" (printf "http://gpu-sidecar-node.%s.svc" .Release.Namespace) }}
 {{- end }}
 {{- if .Values.dcgm.enabled }}

@@ -1,6 +1,5 @@
 {{- $part := list . "analysis" }}
-{{- /* `helm upgrade --reuse-values` from a release without workers gives no such values. */}}
-{{- $values := .Values.analysis | default (dict "replicas" 1 "resources" (dict "requests" (dict "cpu" "100m" "memory" "512Mi") "limits" (dict "memory" "4Gi"))) }}
+{{- $values := .Values.analysis }}
 # A worker reads what any pod sent, so it has no rights in the cluster, and only a token for the store.
 apiVersion: v1
 kind: ServiceAccount

@@ -1,4 +1,4 @@
-{{- if (.Values.networkPolicy).enabled }}
+{{- if .Values.networkPolicy.enabled }}
 # The API server and pods of any namespace call the services, often from a node's own address. So that port stays open.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -1,4 +1,4 @@
-{{- if (.Values.node).enabled }}
+{{- if .Values.node.enabled }}
 {{- $part := list . "node" }}
 {{- $node := .Values.node }}
 apiVersion: v1

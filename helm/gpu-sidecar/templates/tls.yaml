@@ -1,4 +1,4 @@
-{{- if and (.Values.tls.certManager).enabled (not .Values.tls.existingSecret) }}
+{{- if and .Values.tls.certManager.enabled (not .Values.tls.existingSecret) }}
 {{- $issuer := .Values.tls.certManager.issuerRef }}
 {{- if not $issuer }}
 {{- $issuer = dict "kind" "Issuer" "name" "gpu-sidecar-authority" }}

@@ -1,5 +1,6 @@
 {{- $part := list . "webhook" }}
-{{- $makesCertificate := not (or .Values.tls.existingSecret (.Values.tls.certManager).enabled) }}
+{{- $_ := required "The values lack some of this chart's defaults. Upgrade with --reset-then-reuse-values, and not --reuse-values." .Values.tls.certManager }}
+{{- $makesCertificate := not (or .Values.tls.existingSecret .Values.tls.certManager.enabled) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "sidecar.metadata" $part | nindent 2 }}
@@ -47,7 +48,7 @@ spec:
             matchLabels: {{- include "sidecar.selector" $part | nindent 14 }}
       # A replica that holds bundles waits this long for the store or another replica. Any other ends at once.
       terminationGracePeriodSeconds: 600
-      {{- with (.Values.workload.live).image }}
+      {{- with .Values.workload.live.image }}
       # A replica starts only once it has run this image. So a wrong name never reaches a workload's pod.
       initContainers:
         - name: live-image

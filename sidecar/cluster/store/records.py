@@ -10,7 +10,7 @@ from msgspec import Struct
 from sidecar.capture.collect.bundle_index import Entry
 from sidecar.capture.targets.pod.policy import bytes_in
 
-# A record has format 2 once its bundle's files are gone. A store that knows only format 1 then passes it over.
+# A record has format 2 once its bundle's files are gone.
 FORMAT, FORMAT_WITHOUT_FILES = 1, 2
 FILES, RECORD, SUMMARY = ".tar", ".json", ".summary.gz"  # These follow NAMESPACE/ID.
 DAY_S = 86400

@@ -15,7 +15,6 @@ from prometheus_client import Counter
 
 from sidecar.capture.targets.injection import COLLECTOR
 from sidecar.capture.targets.pod import containers, image_variables, membership, names, spare_shell
-from sidecar.capture.targets.pod.policy import Policy
 from sidecar.cluster import events, unpulled
 from sidecar.cluster.api import Api, Caller, Document, Refused, call
 from sidecar.core.console import say
@@ -29,9 +28,8 @@ FREED = Counter("gpu_sidecar_pods_freed", "Pods that could not pull our image, a
 
 
 class Pulls:
-    def __init__(self, api: Api, policy: Policy) -> None:
+    def __init__(self, api: Api) -> None:
         self._api = api
-        self._policy = policy
         self._failed: dict[tuple[str, str], float] = {}  # The key is a namespace and an image.
 
     def has_failed(self, namespace: str, image: str) -> bool:
@@ -70,20 +68,16 @@ class Pulls:
     def _free(self, pod: Document, wait: unpulled.Wait) -> None:
         ours = [each for each in pod["spec"]["initContainers"] if each["name"] in unpulled.OURS]
         (collector,) = (each for each in ours if each["name"] == COLLECTOR)
-        is_light = len(ours) == 1
-        corrected = (self._policy.live.image if is_light else "") or self._policy.image
+        can_stand_in = any(containers.COLLECT in word for word in collector["command"])
         is_pending = pod["status"].get("phase") == "Pending"
         if is_pending and (membership.controller_of(pod) or {}).get("kind") in REPLACING:
             self._delete(pod)
             outcome = "Its owner makes another."
-        elif any(containers.COLLECT in word for word in collector["command"]):
+        elif can_stand_in:
             _attempt(pod, lambda: self._offer_spare_shell(pod["metadata"]["namespace"]))
             self._patch(pod, {names.UNPULLED: wait.image}, [])  # Any change makes the kubelet look at the volumes.
             later(lambda: _attempt(pod, lambda: self._replace_image(pod, ours, _workloads_image(pod), wait)))
             outcome = "It runs unprofiled."
-        elif corrected != wait.image:
-            self._replace_image(pod, ours, corrected, wait)
-            outcome = f"It gets {corrected} instead."
         else:
             return
         message = f"The pod cannot pull {wait.image}. {outcome} {wait}"

@@ -20,7 +20,7 @@ def serve(api: Api, policy: Policy, *, makes_certificate: bool) -> None:
     trust.tend()
     serving.repeat(trust.tend, TRUST_EVERY_S)
 
-    pulling = pulls.Pulls(api, policy)
+    pulling = pulls.Pulls(api)
 
     def changed(pod: Document) -> None:
         endings.tell(api, pod)
