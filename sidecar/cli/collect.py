@@ -4,6 +4,7 @@ import argparse
 import threading
 from pathlib import Path
 
+from sidecar.capture.collect.workspace import Workspace
 from sidecar.capture.run import collector, staging
 from sidecar.capture.targets.injection import Expected
 from sidecar.cli import Parser, command_parser, options, stopping
@@ -54,16 +55,19 @@ def _collect(parsed: argparse.Namespace, stop: threading.Event) -> None:
     person.act_for_owner_of(Path(profile.out))
     if parsed.stage:
         staging.stage(parsed.root, profile, parsed.expected)
-    runs = collector.workspaces(
-        parsed.root, profile, parsed.expected, lambda run: setattr(run, "out_as", parsed.out_as)
-    )
+    manifests = [collector.manifest_of(each.name, profile) for each in parsed.expected]
+    with collector.workspaces(parsed.root, profile, manifests, out_as=parsed.out_as) as runs:
+        _serve(parsed, runs, stop)
+
+
+def _serve(parsed: argparse.Namespace, runs: list[Workspace], stop: threading.Event) -> None:
     working = collector.Collector(runs, parsed.expected, stays=parsed.stay)
     Path(layout.READY).touch()
     names = ", ".join(each.name for each in parsed.expected)
     for lack in runs[0].manifest.findings:
         say(f"error: {lack.message} {lack.fix}")
     say(f"Ready for {names}, with {runs[0].manifest.tool or 'no profiler'}. Bundles go to {runs[0].destination}.")
-    if profile.takes_requests:
+    if runs[0].profile.takes_requests:
         say(f"To record: docker compose exec gpu-sidecar sidecar capture {parsed.expected[0].name} --duration 10s")
     try:
         working.run(stop)

@@ -158,12 +158,12 @@ def _remove(options: argparse.Namespace) -> None:
 
 def _refuse_if_in_use(parts: list[Path]) -> None:
     """A running workload loads files from the kit, and a stopped container cannot start without its mounts."""
-    from sidecar.capture.collect import workspace
+    from sidecar.capture.collect import containers, workspace
 
     for run in workspace.recorded():
         profiler = Path(run.program or "")
         needed = [part for part in parts if not part.name.startswith("nsight-") or part in profiler.parents]
-        if needed and (run.living_agents() or run.containers(running=False) != []):
+        if needed and (run.living_agents() or containers.of(run, running=False) != []):
             remedy = "Wait for the workload to end."
             if run.engine and run.label:
                 listing = f"{run.engine.name} ps --all --filter label={run.label}"

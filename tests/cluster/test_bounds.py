@@ -76,7 +76,8 @@ def test_a_detached_watch_outlasts_an_engine_that_does_not_answer_for_a_moment(m
     monkeypatch.setattr(watch_mode, "select", SimpleNamespace(select=lambda *_: ([0], [], [])))
     monkeypatch.setattr(watch_mode, "os", SimpleNamespace(read=lambda *_: b""))
     answers = [["c"], None, ["c"], [], None]
-    workload = watch_mode._Workload(SimpleNamespace(containers=lambda running: answers.pop(0)))
+    monkeypatch.setattr(watch_mode.containers, "of", lambda workspace, running: answers.pop(0))
+    workload = watch_mode._Workload(None)
     assert ([workload.has_ended() for _ in range(4)], workload.doubts) == ([False, False, False, True], [])
     monkeypatch.setattr(watch_mode, "ENGINE_LIMIT_S", 0)
     assert (workload.has_ended(), workload.doubts[0].code) == (True, "trace-ended-early")

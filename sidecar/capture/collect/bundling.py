@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from sidecar.capture import backends
 from sidecar.capture.backends.leaks import withhold_if_leaking
 from sidecar.capture.collect import capture_status, deliver, ending
-from sidecar.capture.collect.deliver import Delivered
+from sidecar.capture.collect.deliver import Delivered, Delivery
 from sidecar.capture.collect.workspace import Workspace
 from sidecar.core import findings
 from sidecar.core.bundle import counters, gpu_failure, network, sensors, stacks, standstill, workload
@@ -52,8 +52,8 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
         manifest.coverage = state.get("coverage")
         if state["exit_code"] is not None:
             manifest.exit_code = state["exit_code"]
-    if workspace.trace:  # We cut this run short, so its exit code says nothing.
-        manifest.exit_code = workspace.manifest.exit_code
+    if workspace.first_run:  # We cut this run short, so its exit code says nothing.
+        manifest.exit_code = workspace.first_run.exit_code
     agent = Capture(capture.folder.parent) if window else capture
     saw_end = not window or not state or state["phase"] != "done" or state["exit_code"] is not None
     ended_in = agent.standstill(LATEST) if saw_end else None
@@ -62,9 +62,9 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
         with deliver.sealing(workspace, manifest) as draft:
             (draft / layout.LOG).write_text(log, encoding="utf-8")
             sensors.write(draft, end.readings)
-            if workspace.trace:
-                shutil.copyfile(workspace.trace, draft / f"{layout.REPORT}.nsys-rep")
-                for sampled in sampled_beside(Path(workspace.trace)):
+            if workspace.first_run:
+                shutil.copyfile(workspace.first_run.trace, draft / f"{layout.REPORT}.nsys-rep")
+                for sampled in sampled_beside(Path(workspace.first_run.trace)):
                     shutil.copyfile(sampled, draft / sampled.name)
             elif state:
                 if "python" not in workspace.profile.no_sample:  # An agent that attaches has no plan, and samples.
@@ -96,7 +96,9 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
                 standstill.write(draft, ended_in, with_source=workspace.profile.keeps_source)
                 found.append(standstill.finding(ended_in))
             manifest.findings = findings.worst_first([*manifest.findings, *end.findings, *found])
-    return deliver.complete(workspace, manifests.read(Path(workspace.out, name)), state and state["request"])
+    return deliver.complete(
+        Delivery.of(workspace), manifests.read(Path(workspace.out, name)), state and state["request"]
+    )
 
 
 def collect_standstill(
@@ -114,7 +116,7 @@ def collect_standstill(
         with deliver.sealing(workspace, manifest) as draft:
             standstill.write(draft, found, with_source=workspace.profile.keeps_source)
             workload.write(draft, agent.sensor_logs(layout.WORKLOAD_LOGS), with_source=False)
-    return deliver.complete(workspace, manifests.read(Path(workspace.out, name)))
+    return deliver.complete(Delivery.of(workspace), manifests.read(Path(workspace.out, name)))
 
 
 def sampled_beside(trace: Path) -> list[Path]:
@@ -129,7 +131,7 @@ def collect_nothing(workspace: Workspace, why: Finding, exit_code: int | None, n
     manifest.id, manifest.started = name or manifest.id, iso(time.time())
     with deliver.sealing(workspace, manifest) as draft:
         (draft / layout.LOG).touch()
-    return deliver.complete(workspace, manifest)
+    return deliver.complete(Delivery.of(workspace), manifest)
 
 
 def iso(seconds: float | None) -> str | None:

@@ -12,17 +12,46 @@ from sidecar.capture.backends import plan
 from sidecar.capture.collect import bundle_index
 from sidecar.capture.collect.workspace import Workspace
 from sidecar.capture.targets.docker import helper_container
+from sidecar.capture.targets.engine import Engine
 from sidecar.core import findings
 from sidecar.core.bundle import folder as bundles
 from sidecar.core.bundle.manifest import PAGE, SUMMARY, Manifest, as_json
 from sidecar.core.console import say
 from sidecar.core.errors import SidecarError
 from sidecar.core.kit.nsight import TOOLS
+from sidecar.core.settings.profile import Profile
 from sidecar.protocol import layout
 from sidecar.report.model.summary import Summary
 
 if TYPE_CHECKING:
     from sidecar.core.kit.nsight_export import NsightExport
+
+
+class Delivery(NamedTuple):
+    """This says where a sealed bundle goes, and how it is read. A bundle from another machine has no workspace."""
+
+    run: str
+    out: str
+    keep: int | None = None
+    volume: str | None = None
+    engine: Engine | None = None  # This has the volume.
+    program: str | None = None  # This profiler recorded it.
+    profile: Profile | None = None  # This says which kind of tool that is, and may name another.
+    skips_analysis: bool = False
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Delivery":
+        profile = workspace.profile
+        return cls(
+            run=workspace.id,
+            out=workspace.out,
+            keep=profile.keep,
+            volume=profile.volume,
+            engine=workspace.engine if profile.volume else None,
+            program=workspace.program,
+            profile=profile,
+            skips_analysis=workspace.is_raw or workspace.import_limit == 0,
+        )
 
 
 class Delivered(NamedTuple):
@@ -41,28 +70,32 @@ def sealing(workspace: Workspace, manifest: Manifest) -> Iterator[Path]:
 
 
 def complete(
-    workspace: Workspace, manifest: Manifest, request: str | None = None, nsight: "NsightExport | None" = None
+    delivery: Delivery, manifest: Manifest, request: str | None = None, nsight: "NsightExport | None" = None
 ) -> Delivered:
     """Add the summary and the page to a sealed bundle, and make it known. The run's own tools read it, or `nsight`."""
-    bundle, volume = Path(workspace.out, manifest.id), workspace.profile.volume
-    _copy_to_volume(workspace, bundle)
-    summary, page = _analyse(workspace, bundle, manifest, nsight)
+    bundle = Path(delivery.out, manifest.id)
+    volume = delivery.volume
+    _copy_to_volume(delivery, bundle)
+    summary, page = _analyse(delivery, bundle, manifest, nsight)
     try:
         if page:
             bundles.write_whole(bundle / PAGE, page.encode())
         bundles.write_whole(bundle / SUMMARY, as_json(summary))
     except OSError as error:
         say(f"Cannot add the summary to {bundle}: {error.strerror}. The profiler's own files are whole.")
-    _copy_to_volume(workspace, bundle)
+    _copy_to_volume(delivery, bundle)
     if volume:
         shutil.rmtree(bundle, ignore_errors=True)
 
     entry = bundle_index.Entry.of(f"volume:{volume}/{manifest.id}" if volume else str(bundle), manifest, summary)
-    entry.run, entry.request, entry.delivered_ns = workspace.id, request, time.time_ns()
-    entry.engine = workspace.engine if volume else None
-    entry.program, entry.keep = workspace.program, workspace.profile.keep
-    if keep := workspace.profile.keep:
-        _prune(bundle_index.entries(workspace.id), keep - 1)
+    entry.run = delivery.run
+    entry.request = request
+    entry.delivered_ns = time.time_ns()
+    entry.engine = delivery.engine
+    entry.program = delivery.program
+    entry.keep = delivery.keep
+    if delivery.keep:
+        _prune(bundle_index.entries(delivery.run), delivery.keep - 1)
     entry.note()
     return Delivered(entry, summary)
 
@@ -76,28 +109,28 @@ def _prune(earlier: list[bundle_index.Entry], keep: int) -> None:
 
 
 def _analyse(
-    workspace: Workspace, bundle: Path, manifest: Manifest, nsight: "NsightExport | None"
+    delivery: Delivery, bundle: Path, manifest: Manifest, nsight: "NsightExport | None"
 ) -> tuple[Summary, str | None]:
     is_empty = all(file.name == layout.LOG for file in manifest.files) and findings.has_error(manifest.findings)
     if any(finding.code == "not-imported" for finding in manifest.findings) or (is_empty and manifest.service):
         return Summary(findings=manifest.findings), None  # A long-lived collector does not load the analysis for this.
-    if workspace.import_limit == 0 or workspace.is_raw:
+    if delivery.skips_analysis:
         return bundle_index.summary_in(bundle, manifest), None
     try:
         from sidecar.core.kit.nsight_export import NsightExport
 
-        profile = workspace.profile
-        readers = [TOOLS[backends.of(profile).tool](Path(workspace.program))] if workspace.program else []
-        readers += plan.tools_of_first_run(profile) if workspace.trace else []
+        profile = delivery.profile or Profile()
+        readers = [TOOLS[backends.of(profile).tool](Path(delivery.program))] if delivery.program else []
+        readers += plan.tools_of_first_run(profile) if profile.mode_row.first else []
         return reporting.summarise(bundle, manifest, nsight or NsightExport(readers))
     except Exception as error:  # The bundle is delivered, and the user must still get the workload's exit code.
         failure = findings.error("report-unreadable", f"The analysis failed: {error!r}.")
         return Summary(findings=[failure, *manifest.findings]), None
 
 
-def _copy_to_volume(workspace: Workspace, bundle: Path) -> None:
-    if workspace.profile.volume and workspace.engine:
+def _copy_to_volume(delivery: Delivery, bundle: Path) -> None:
+    if delivery.volume and delivery.engine:
         try:
-            helper_container.deliver(workspace.engine, bundle, workspace.profile.volume)
+            helper_container.deliver(delivery.engine, bundle, delivery.volume)
         except SidecarError as error:
             raise SidecarError(error.problem, f"The bundle is kept in {bundle}.") from error

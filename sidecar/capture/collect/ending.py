@@ -28,7 +28,7 @@ def of(workspace: Workspace, capture: Capture) -> Ending:
     is_window = isinstance(capture, Window)
     agent = Capture(capture.folder.parent) if is_window else capture
     state, whole = capture.state(), agent.state()
-    if state is None or whole is None or workspace.trace:  # We end the second run of mode hot ourselves.
+    if state is None or whole is None or workspace.first_run:  # We end the second run of mode hot ourselves.
         return Ending([], None, [])
     was_killed = state["phase"] not in ("done", "refused")
     logs = agent.sensor_logs()

@@ -6,8 +6,9 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from sidecar.capture.collect import records, supervisor
-from sidecar.capture.collect.workspace import Workspace, active, runs_folder, wake_restarted
+from sidecar.capture.collect import containers, lifetime, records, supervisor
+from sidecar.capture.collect.claim import Claim
+from sidecar.capture.collect.workspace import Workspace, active, runs_folder
 from sidecar.core.console import progress
 from sidecar.core.host.detached import command_of
 
@@ -18,22 +19,22 @@ ADOPTED = "adopted"  # This file marks a run that has been taken over, so that e
 def adopt_abandoned() -> None:
     """Give each such run a supervisor, which delivers what there is and follows a workload that still runs."""
     with contextlib.suppress(OSError), records.in_turn(runs_folder().with_suffix(".lock")):
-        wake_restarted()
+        lifetime.wake_restarted()
         # Another machine's lock may not show in a shared cache. A collector's container looks after its own.
-        for workspace in (each for each in active() if each.host == os.uname().nodename):
-            with contextlib.suppress(OSError):  # The run may be closing.
-                if not workspace.scratch.is_symlink() and workspace.claim():
-                    if workspace.is_open():
-                        (workspace.folder / ADOPTED).touch()
-                        supervisor.detach(workspace, [])
-                    workspace.release_claim()
+        for workspace in active():
+            if workspace.host != os.uname().nodename or workspace.scratch.is_symlink():
+                continue
+            with contextlib.suppress(OSError), Claim(workspace.folder) as claim:  # The run may be closing.
+                if claim.is_ours and workspace.is_open():
+                    (workspace.folder / ADOPTED).touch()
+                    supervisor.detach(workspace, claim, [])
 
 
 def wait_for_ended() -> list[Workspace]:
     """Wait for the adopted runs whose workloads have ended, and return those that could not be delivered."""
     ended = [each for each in active() if (each.folder / ADOPTED).exists() and not each.living_agents()]
     deadline, failed = time.monotonic() + WAIT_LIMIT_S, []
-    for workspace in (each for each in ended if each.containers(running=True) == []):
+    for workspace in (each for each in ended if containers.of(each, running=True) == []):
         with progress(f"Waiting for the bundle of {workspace.id}"):
             failed += [workspace] if _is_left_undelivered(workspace, deadline) else []
     return failed
@@ -42,11 +43,9 @@ def wait_for_ended() -> list[Workspace]:
 def _is_left_undelivered(workspace: Workspace, deadline: float) -> bool:
     """A workload that has been started again has nothing to wait for."""
     while workspace.is_open() and time.monotonic() < deadline and not workspace.living_agents():
-        with contextlib.suppress(OSError):
-            if workspace.claim():  # Its supervisor has ended.
-                is_open = workspace.is_open()
-                workspace.release_claim()
-                return is_open
+        with contextlib.suppress(OSError), Claim(workspace.folder) as claim:
+            if claim.is_ours:  # Its supervisor has ended.
+                return workspace.is_open()
         time.sleep(0.1)
     return False
 

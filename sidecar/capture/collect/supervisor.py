@@ -4,7 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from sidecar.capture.collect import capture_status
+from sidecar.capture.collect import capture_status, containers, lifetime
+from sidecar.capture.collect.claim import Claim
 from sidecar.capture.collect.sweep import Background, Progress, sweep
 from sidecar.capture.collect.workspace import Workspace
 from sidecar.core.console import say
@@ -18,11 +19,11 @@ ENGINE_LIMIT_S = 120  # An engine that is restarting has this long to start the 
 RESTART_S = 3  # `docker restart` leaves the container stopped for a moment.
 
 
-def detach(workspace: Workspace, counters: list[int]) -> None:
+def detach(workspace: Workspace, claim: Claim, counters: list[int]) -> None:
     """The supervisor takes over our claim, and the descriptors that hold the counters."""
     with workspace.log() as log:
         arguments = [os.fspath(workspace.folder), *map(str, counters)]
-        start_detached(__name__, arguments, stdout=log, stderr=log, pass_fds=[*counters, *workspace.claimed()])
+        start_detached(__name__, arguments, stdout=log, stderr=log, pass_fds=[*counters, *claim.descriptors])
 
 
 def supervise(workspace: Workspace, counters: list[int]) -> None:
@@ -38,12 +39,12 @@ def supervise(workspace: Workspace, counters: list[int]) -> None:
             seen = answered = now
         elif now - asked >= ASK_EVERY_S:
             asked = now
-            if running := workspace.containers(running=True):
+            if running := containers.of(workspace, running=True):
                 seen = now
             elif running is None and now - answered < ENGINE_LIMIT_S:
                 seen = now
                 continue
-            elif now - seen > RESTART_S or not workspace.containers(running=False):
+            elif now - seen > RESTART_S or not containers.of(workspace, running=False):
                 break
             answered = now
     close_all(counters)
@@ -53,7 +54,7 @@ def supervise(workspace: Workspace, counters: list[int]) -> None:
         from sidecar.capture.collect.bundling import collect_nothing
 
         collect_nothing(workspace, capture_status.never_started(workspace.profile.match), None)
-    workspace.close()
+    lifetime.close(workspace)
 
 
 def main(folder: str, *counters: str) -> None:

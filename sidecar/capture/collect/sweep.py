@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from sidecar.agent.process import leftovers
 from sidecar.capture import samplers
-from sidecar.capture.collect import records
+from sidecar.capture.collect import lifetime, records
 from sidecar.capture.collect.workspace import Workspace, new_id
 from sidecar.core import findings
 from sidecar.core.bundle import names, scratch
@@ -97,7 +97,7 @@ def _sweep(workspace: Workspace, exit_code: int | None, *, last: bool) -> Iterat
                 cut_off = not window.is_finished()
                 delivered = collect(workspace, window, f"{name}-w{window.number:03}", exit_code if cut_off else None)
                 done.window, done.saw_end = window.number, cut_off or delivered.entry.exit_code is not None
-                workspace.discard(window.folder)
+                lifetime.discard(workspace, window.folder)
                 yield from save(delivered)
         if ended and not done.ended:
             progress.refused |= bool(state and state["phase"] == "refused" and state["problems"])
@@ -111,7 +111,7 @@ def _sweep(workspace: Workspace, exit_code: int | None, *, last: bool) -> Iterat
             if ended_in and ended_in["since"] != done.stuck_since:
                 left = collect_standstill(workspace, capture, ended_in, _name_of_standstill(name, done), done.exit_code)
             done.ended = True
-            workspace.discard(capture.folder)
+            lifetime.discard(workspace, capture.folder)
             yield from save(left)
 
 
@@ -217,7 +217,7 @@ class Background:
 def main(folder: str) -> None:
     try:
         workspace = Workspace.load(Path(folder))
-        for _ in sweep(workspace, None if workspace.trace else workspace.manifest.exit_code):
+        for _ in sweep(workspace, workspace.manifest.exit_code):
             pass
     except SidecarError as error:
         say(f"error: {error.problem} {error.remedy}")

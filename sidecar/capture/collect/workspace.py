@@ -1,27 +1,24 @@
-"""Manage a run's private folder, which holds its scratch and a record from which any process can finish collecting."""
+"""Describe a run: its private folder, and the record there from which any process can finish collecting.
+
+`lifetime.py` creates and removes the folder, and `claim.py` decides who collects.
+"""
 
 import contextlib
-import fcntl
 import os
 import re
-import shutil
-import subprocess
 import time
 from pathlib import Path
 from typing import IO
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from sidecar.capture.collect import records
 from sidecar.capture.samplers.base import SampledRun
-from sidecar.capture.targets.docker import helper_container
-from sidecar.capture.targets.docker.connecting import connect
 from sidecar.capture.targets.engine import Engine
-from sidecar.capture.targets.injection import LINKS
 from sidecar.core.bundle.manifest import Manifest
 from sidecar.core.bundle.scratch import Capture, arm, captures
-from sidecar.core.errors import SidecarError
-from sidecar.core.host import exchange
+from sidecar.core.findings import Finding
 from sidecar.core.kit import cache
 from sidecar.core.settings.profile import Profile
 from sidecar.protocol import layout
@@ -29,12 +26,20 @@ from sidecar.protocol.messages import Plan
 
 RECORD = "run.json"
 DORMANT = "dormant"
-CLAIM = "collector"  # Whoever will deliver the run holds a flock on this file.
 LOG = "collector.log"
 LONGEST_NAME_IN_ID = 40
 
 
-class Workspace(Struct, kw_only=True, dict=True):
+class FirstRun(Struct, frozen=True):
+    """This is what the second run of mode hot takes over from the first."""
+
+    trace: str  # The second run's counters are joined to the report at this path.
+    launches_each: int
+    exit_code: int | None
+    findings: list[Finding]
+
+
+class Workspace(Struct, kw_only=True, frozen=True):
     manifest: Manifest  # Every bundle of this run starts from this.
     profile: Profile
     out: str  # This is an absolute folder. With a volume, bundles only pass through it.
@@ -43,14 +48,13 @@ class Workspace(Struct, kw_only=True, dict=True):
     host: str = field(default_factory=lambda: os.uname().nodename)
     label: str | None = None  # The run's containers carry this label.
     # The user knows `out` by this name, where we see it under another.
-    out_as: str | None = field(default_factory=lambda: exchange.terms().destination)
+    out_as: str | None = None
     import_limit: int | None = None  # The collector has the memory for a raw stream up to this size.
-    is_raw: bool = field(default_factory=lambda: exchange.terms().is_raw)  # Another machine imports and analyses.
+    is_raw: bool = False  # Another machine imports and analyses.
     program: str | None = None  # This is the profiler's path on this host.
     gpus: list[str] = []  # These are the UUIDs of the GPUs whose counters the run needs.
     how_to_get_gpu: str | None = None  # This is the remedy in case the workload sees none.
-    counters_are_held: bool = False  # Another sidecar has them, so a watch uses a sampler that needs none.
-    trace: str | None = None  # This run's counters are to be joined to this report.
+    first_run: FirstRun | None = None  # Only the second run of mode hot has one.
 
     @property
     def id(self) -> str:
@@ -58,7 +62,7 @@ class Workspace(Struct, kw_only=True, dict=True):
 
     @property
     def folder(self) -> Path:
-        return runs_folder() / self.id
+        return folder_of(self.id)
 
     @property
     def scratch(self) -> Path:
@@ -83,39 +87,22 @@ class Workspace(Struct, kw_only=True, dict=True):
     def load(cls, folder: Path) -> "Workspace":
         return records.read(folder / RECORD, cls)
 
-    def create(self, scratch: Path | None = None) -> None:
-        """Create a workspace. `scratch` names a folder that is mounted already."""
-        if self.profile.volume and self.engine:
-            helper_container.check_volume(self.engine, self.profile.volume)
-        with cache.writing():
-            runs_folder().mkdir(parents=True, exist_ok=True)
-            self.folder.mkdir(mode=0o700)
-            if scratch:
-                self.scratch.symlink_to(scratch)
-            else:
-                self.scratch.mkdir()
-                open_to_all(self.scratch)
-            self.claim()
-            records.write(self.folder / RECORD, self)
+    def as_recorded(self) -> "Workspace":
+        """The engine's id and the command's exit code are learnt later, and only the record on disk gains them."""
+        with contextlib.suppress(OSError, ValueError):
+            return self.load(self.folder)
+        return self
 
-    def claim(self) -> bool:
-        """Become its collector, unless a living process is. The claim lasts until all who inherit it have ended."""
-        descriptor = os.open(self.folder / CLAIM, os.O_CREAT | os.O_WRONLY, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:  # This also happens where the filesystem has no locks.
-            os.close(descriptor)
-            return False
-        self.__dict__[CLAIM] = descriptor
-        return True
+    def record_engine(self, engine_id: str) -> None:
+        _save(replace(self.as_recorded(), engine_id=engine_id))
 
-    def release_claim(self) -> None:
-        for descriptor in self.claimed():
-            os.close(descriptor)
-        self.__dict__.pop(CLAIM, None)
+    def record_exit_code(self, code: int) -> None:
+        """Note the launch command's code for a later delivery. Compose's is not any one service's."""
+        manifest = replace(self.manifest, exit_code=None if self.manifest.service else code)
+        _save(replace(self.as_recorded(), manifest=manifest))
 
-    def claimed(self) -> list[int]:
-        return [self.__dict__[CLAIM]] if CLAIM in self.__dict__ else []
+    def is_open(self) -> bool:
+        return (self.folder / RECORD).exists() and not (self.folder / DORMANT).exists()
 
     def log(self) -> IO[bytes]:
         return (self.folder / LOG).open("ab")
@@ -133,76 +120,27 @@ class Workspace(Struct, kw_only=True, dict=True):
         with cache.writing():
             arm(self.scratch, plan, layout.hook_settings(own_pids=own_pids, match=match))
 
+    def disarm(self) -> None:
+        (self.scratch / layout.HOOK_SETTINGS).unlink(missing_ok=True)
+
     def agents(self) -> list[Capture]:
         return captures(self.scratch)
 
     def living_agents(self) -> list[Capture]:
         return [agent for agent in self.agents() if agent.is_alive()]
 
-    def keep_exit_code(self, code: int) -> None:
-        """Note the launch command's code for a later delivery. Compose's is not any one service's."""
-        self.manifest.exit_code = None if self.manifest.service else code
-        self._save()
 
-    def _save(self) -> None:
-        with contextlib.suppress(OSError):
-            records.write(self.folder / RECORD, self)
-
-    def is_open(self) -> bool:
-        return (self.folder / RECORD).exists() and not (self.folder / DORMANT).exists()
-
-    def disarm(self) -> None:
-        (self.scratch / layout.HOOK_SETTINGS).unlink(missing_ok=True)
-
-    def containers(self, *, running: bool) -> list[str] | None:
-        """List this run's containers, or give None if the engine cannot say."""
-        if not (self.engine and self.label):
-            return []
-        found = connect(self.engine).containers(self.label, running=running)
-        if found and self.engine_id is None:
-            self.engine_id = self.engine.identity()
-            self._save()
-        return None if found == [] and self.engine_id and self.engine_id != self.engine.identity() else found
-
-    def discard(self, folder: Path) -> None:
-        """Delete a part of this workspace, even what a killed container's root left in it."""
-        _remove(folder)
-        if folder.exists() and self.engine:
-            with contextlib.suppress(SidecarError):
-                helper_container.reclaim(self.engine, self.folder)
-            _remove(folder)
-
-    def close(self, *, mounted: bool = True) -> None:
-        """A stopped container cannot start again without its mounts, so its empty scratch stays until it goes.
-
-        One that records only on request stays armed, and `sidecar capture` finds it again if it is started.
-        """
-        is_kept = mounted and self.containers(running=False) != []
-        if not (is_kept and self.profile.takes_requests and not self.profile.trigger):
-            self.disarm()
-        if (self.folder / LINKS).is_symlink():
-            shutil.rmtree((self.folder / LINKS).readlink(), ignore_errors=True)
-        if is_kept:
-            (self.folder / DORMANT).touch()
-        else:
-            self.discard(self.folder)
-
-
-def _remove(folder: Path) -> None:
-    try:
-        shutil.rmtree(folder, ignore_errors=True)
-    except RecursionError:  # The workload can nest folders to any depth.
-        subprocess.run(["rm", "-rf", "--", folder], stderr=subprocess.DEVNULL, check=False)
-
-
-def open_to_all(scratch: Path) -> None:
-    """Open a folder to whichever user the container runs as."""
-    with contextlib.suppress(PermissionError):  # Kubernetes has already done so, as root.
-        scratch.chmod(0o1777)
+def _save(workspace: Workspace) -> None:
+    with contextlib.suppress(OSError):
+        records.write(workspace.folder / RECORD, workspace)
 
 
 def runs_folder() -> Path:
     return cache.root() / "runs"
+
+
+def folder_of(run_id: str) -> Path:
+    return runs_folder() / run_id
 
 
 def new_id(subject: str, when: float | None = None, salt: str | None = None, *, start: str | None = None) -> str:
@@ -224,20 +162,3 @@ def recorded() -> list[Workspace]:
 def active() -> list[Workspace]:
     """List the runs that have not been closed, oldest first."""
     return [workspace for workspace in recorded() if workspace.is_open()]
-
-
-def wake_restarted() -> None:
-    """Open again the dormant runs whose container has been started again."""
-    for marker in runs_folder().glob(f"*/{DORMANT}"):
-        with contextlib.suppress(OSError):
-            if any(agent.is_alive() for agent in captures(marker.parent / layout.SCRATCH)):
-                marker.unlink()
-
-
-def clear_dormant(engine: Engine) -> None:
-    """Remove the workspaces whose containers have since been removed from this engine."""
-    for marker in runs_folder().glob(f"*/{DORMANT}"):
-        with contextlib.suppress(OSError, ValueError):  # Another run may be clearing it.
-            workspace = Workspace.load(marker.parent)
-            if workspace.engine == engine and workspace.containers(running=False) == []:
-                workspace.discard(workspace.folder)

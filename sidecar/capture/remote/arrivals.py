@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from sidecar.capture.collect import bundle_index, deliver, records
-from sidecar.capture.collect.workspace import Workspace
 from sidecar.capture.remote import parcels
 from sidecar.capture.remote.machine import Machine
 from sidecar.capture.remote.messages import ToolCall, ToolResult, Waiting
@@ -21,7 +20,6 @@ from sidecar.core.errors import SidecarError
 from sidecar.core.kit import cache, importer
 from sidecar.core.kit.nsight_export import NsightExport
 from sidecar.core.kit.tools import Name, Tool
-from sidecar.core.settings.profile import Profile
 
 T = TypeVar("T")
 
@@ -78,10 +76,8 @@ def _complete(bundle: Path, waiting: Waiting, nsight: NsightExport) -> bundle_in
     for path in bundle.iterdir():
         with path.open("rb") as file:
             os.fsync(file.fileno())  # The only other copy is about to be deleted.
-    run = manifests.Manifest(id=Path(waiting.run or manifest.id).name)
-    profile = Profile(on_demand=True, keep=waiting.keep)
-    workspace = Workspace(manifest=run, profile=profile, out=str(bundle.parent), engine=None)
-    return deliver.complete(workspace, manifest, nsight=nsight).entry
+    delivery = deliver.Delivery(run=Path(waiting.run or manifest.id).name, out=str(bundle.parent), keep=waiting.keep)
+    return deliver.complete(delivery, manifest, nsight=nsight).entry
 
 
 class EitherSide(NsightExport):

@@ -19,7 +19,7 @@ from sidecar.capture.remote import arrivals, parcels, supply
 from sidecar.capture.remote.link import PASSED_ON, SSH_FAILED, start
 from sidecar.capture.remote.machine import Machine, sender
 from sidecar.capture.remote.messages import PID, Doctor, Request, Run, State, Task, Waiting
-from sidecar.capture.run import showing
+from sidecar.capture.run.showing import TERMINAL
 from sidecar.core import console
 from sidecar.core.console import say
 from sidecar.core.errors import SidecarError
@@ -152,7 +152,7 @@ class Call:
         for entry in self.arrived if early - self._shown else ():
             if entry.id in early - self._shown and not self._is_over.is_set():
                 self._shown.add(entry.id)
-                showing.show_early(entry)
+                TERMINAL.show_early(entry)
 
     def _fetch(self, waiting: Waiting) -> bool:
         if entry := arrivals.fetch(self._machine, waiting):

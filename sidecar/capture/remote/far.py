@@ -46,13 +46,12 @@ def perform(folder: str, *words: str) -> int:
     if not (request := shared.get(REQUEST, Request)):
         problem = f"{os.uname().nodename} cannot see {folder}, through which sidecar's parts talk."
         raise SidecarError(problem, "Set SIDECAR_CACHE to a folder on a filesystem that all nodes share.")
-    exchange.current, shared.terms = shared, request.terms
     if request.terms.host:
         console.host_options = f"--host {request.terms.host} "
         shared.put(PID, os.getpid())
         _forget_request(shared)
     try:
-        return tasks.perform(request, list(words))
+        return tasks.perform(request, list(words), shared.folder)
     finally:
         with contextlib.suppress(OSError):
             (shared.folder / PID).unlink()
@@ -66,8 +65,7 @@ def preview() -> int:
         shared = Exchange(Path(folder))
         (shared.folder / FILES).mkdir()
         parcels.read_files(sys.stdin.buffer, shared.folder / FILES)
-        exchange.current, shared.terms = shared, request.terms
-        return tasks.perform(request, [])
+        return tasks.perform(request, [], shared.folder)
 
 
 def follow(folder: str) -> None:

@@ -17,9 +17,8 @@ from sidecar.capture.doctor.diagnosis import Diagnosis, refused
 from sidecar.capture.remote import pyxis, supply
 from sidecar.capture.remote.job_lines import JobLine, Part
 from sidecar.capture.remote.messages import DIAGNOSIS, REQUEST, Doctor, Request, Run, Task
-from sidecar.capture.run import prepare, showing
-from sidecar.capture.run.command import run_unprofiled
-from sidecar.capture.run.finish import Outcome
+from sidecar.capture.run import prepare, showing, unprofiled
+from sidecar.capture.run.outcome import Outcome
 from sidecar.capture.targets.base import plain_launch
 from sidecar.capture.targets.running import RunningWorkload
 from sidecar.core import findings
@@ -52,7 +51,9 @@ def run(line: JobLine, profile: Profile, *, dry_run: bool) -> int:
         except CannotProfile as error:
             if profile.on_error == "fail":
                 raise
-            return run_unprofiled(profile, error, lambda: RunningWorkload(plain_launch(line.words(line.parts))).wait())
+            unprofiled.announce(error)
+            code = RunningWorkload(plain_launch(line.words(line.parts))).wait()
+            return unprofiled.conclude(error, code).exit_code(strict=profile.strict)
         job = RunningWorkload(plain_launch(command))
         with _supplying(shared), _answering_early(shared, out):
             code = job.wait()
@@ -170,7 +171,7 @@ def _report(bundles: list[Path], out: Path) -> bool:
     summaries = {bundle: bundle_index.summary_in(bundle, manifest) for bundle, manifest in found.items()}
     if any(manifest.rank is None or manifest.ranks == 1 for manifest in found.values()):
         for bundle, manifest in found.items():
-            showing.show(bundle_index.Entry.of(str(bundle), manifest, summaries[bundle]), summaries[bundle])
+            showing.TERMINAL.show(bundle_index.Entry.of(str(bundle), manifest, summaries[bundle]), summaries[bundle])
     else:
         reporting.show_job(found, summaries, out)
     return any(findings.has_error(summary.findings) for summary in summaries.values())

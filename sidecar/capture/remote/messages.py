@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sidecar.capture.run.injected import FirstRun
+from sidecar.capture.collect.workspace import FirstRun
 from sidecar.capture.trials.orders import Order
 from sidecar.core.host.exchange import Note, Terms, Want
 from sidecar.core.settings.profile import Profile
@@ -17,7 +17,7 @@ class Run(Struct, tag=True):
     command: list[str] | None = None  # With none, the words that follow on the far side's command line are meant.
     dry_run: bool = False
     twice: bool = False  # This is one of the two runs of mode hot.
-    after: FirstRun | None = None
+    first_run: FirstRun | None = None
 
 
 class Watch(Struct, tag=True):

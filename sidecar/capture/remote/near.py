@@ -5,8 +5,9 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from sidecar.capture import backends
 from sidecar.capture.collect import bundle_index
 from sidecar.capture.collect.bundle_index import Entry
 from sidecar.capture.collect.bundling import sampled_beside
+from sidecar.capture.collect.workspace import FirstRun
 from sidecar.capture.doctor.diagnosis import Diagnosis, refused
 from sidecar.capture.remote.arrivals import EitherSide
 from sidecar.capture.remote.call import Call
@@ -22,10 +24,9 @@ from sidecar.capture.remote.link import HostError, Link, linked
 from sidecar.capture.remote.machine import Machine
 from sidecar.capture.remote.messages import Doctor, Run, Task
 from sidecar.capture.remote.routes import FAR_FOLDER, Route
-from sidecar.capture.run import hot_mode, prepare, showing
-from sidecar.capture.run.command import run_unprofiled
-from sidecar.capture.run.finish import Outcome
-from sidecar.capture.run.injected import FirstRun
+from sidecar.capture.run import hot_mode, prepare, unprofiled
+from sidecar.capture.run.outcome import Outcome
+from sidecar.capture.run.showing import TERMINAL
 from sidecar.capture.trials.orders import Order, Ran, Runner
 from sidecar.core import findings
 from sidecar.core.bundle.folder import check_writable
@@ -54,21 +55,49 @@ def run(route: Route, profile: Profile, *, dry_run: bool) -> int:
                 raise
             return _run_unprofiled(link, profile, error)
         command = route.command if dry_run or not route.line else None
+        if not profile.mode_row.first:
+            return _perform(machine, Run(command, dry_run), profile, out, files).exit_code(strict=profile.strict)
+        runner = _OnFarMachine(machine, command, out, files)
+        if dry_run:
+            hot_mode.preview_with(profile, runner, EitherSide(machine))
+            return 0
+        prepared = hot_mode.prepare_with(profile, runner, EitherSide(machine))
+        return prepared.run().exit_code(strict=profile.strict)
 
-        def runner(own: Profile, after: FirstRun | None) -> Callable[[], Outcome] | None:
-            more = {}
-            if after:
-                more = {"trace": Path(after.trace)} | {path.name: path for path in sampled_beside(Path(after.trace))}
-            task = Run(command, dry_run, twice=True, after=after and replace(after, trace=f"{FAR_FOLDER}/trace"))
-            if dry_run:
-                _perform(machine, task, own, out, files | more)
-                return None
-            return lambda: _perform(machine, task, replace(own, strict=False), out, files | more)
 
-        if profile.mode_row.first:
-            start = hot_mode.arrange_with(profile, runner, EitherSide(machine))
-            return start() if start else 0
-        return _perform(machine, Run(command, dry_run), profile, out, files).exit_code(strict=profile.strict)
+class _FarRun(NamedTuple):
+    machine: Machine
+    task: Run
+    profile: Profile
+    out: Path
+    files: Mapping[str, Path]
+
+    def run(self) -> Outcome:
+        return _perform(self.machine, self.task, self.profile, self.out, self.files)
+
+
+class _OnFarMachine(NamedTuple):
+    """This does each of the two runs of mode hot there. The kernels are chosen here, where the trace is analysed."""
+
+    machine: Machine
+    command: list[str] | None
+    out: Path
+    files: Mapping[str, Path]
+
+    def preview(self, profile: Profile, first_run: FirstRun | None) -> None:
+        self._one_of_two(profile, first_run, dry_run=True).run()
+
+    def prepare(self, profile: Profile, first_run: FirstRun | None) -> _FarRun:
+        return self._one_of_two(replace(profile, strict=False), first_run, dry_run=False)
+
+    def _one_of_two(self, profile: Profile, first_run: FirstRun | None, *, dry_run: bool) -> _FarRun:
+        files = dict(self.files)
+        if first_run:
+            trace = Path(first_run.trace)
+            files |= {"trace": trace} | {path.name: path for path in sampled_beside(trace)}
+            first_run = replace(first_run, trace=f"{FAR_FOLDER}/trace")
+        task = Run(self.command, dry_run, twice=True, first_run=first_run)
+        return _FarRun(self.machine, task, profile, self.out, files)
 
 
 def perform(route: Route, task: Task, profile: Profile) -> tuple[int, list[Entry]]:
@@ -86,7 +115,7 @@ def diagnose(route: Route, profile: Profile) -> Diagnosis:
             call.perform(Doctor(route.command), profile, prepare.out_folder(profile), files)
     except HostError as error:
         return refused(findings.error(error.code, error.problem, error.remedy), {"host": route.host})
-    showing.mention(call.arrived)
+    TERMINAL.mention(call.arrived)
     if call.state.diagnosis is None:
         raise SidecarError(f"{route.host} gave no diagnosis.", "Its message above says why.")
     found = msgspec.convert(call.state.diagnosis, Diagnosis)
@@ -158,9 +187,9 @@ def _perform(machine: Machine, task: Task, profile: Profile, out: Path, files: M
     known = {entry.id: entry for entry in call.arrived}
     if not known.keys() >= set(named):  # Another sidecar here may have fetched it.
         known = {entry.id: entry for entry in bundle_index.entries()} | known
-    showing.mention([entry for entry in call.arrived if entry.id not in shown and os.path.exists(entry.place)])
+    TERMINAL.mention([entry for entry in call.arrived if entry.id not in shown and os.path.exists(entry.place)])
     for name in filter(known.__contains__, shown):
-        showing.show(known[name])
+        TERMINAL.show(known[name])
     own = tuple(known[name] for name in dict.fromkeys(named) if name in known)
     failed = any(findings.has_error(entry.findings) for entry in own)
     return Outcome(code, own, failed or (isinstance(task, Run) and task.twice and not own), code == SIDECAR_FAILED)
@@ -170,4 +199,6 @@ def _run_unprofiled(link: Link, profile: Profile, error: SidecarError) -> int:
     route, is_interactive = link.route, all(map(os.isatty, (0, 1, 2)))
     text = "".join(route.line) if route.line else shlex.join(route.command)
     ssh = link.visible_command(text, terminal=is_interactive)
-    return run_unprofiled(profile, error, lambda: subprocess.run(ssh, check=False).returncode)
+    unprofiled.announce(error)
+    code = subprocess.run(ssh, check=False).returncode
+    return unprofiled.conclude(error, code).exit_code(strict=profile.strict)

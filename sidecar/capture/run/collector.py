@@ -1,21 +1,24 @@
 """Collect in a container next to the workloads. There is no engine to ask, so they are known by their scratch."""
 
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from sidecar.capture import backends
-from sidecar.capture.collect import bundle_index, capture_status
+from sidecar.capture.collect import bundle_index, capture_status, lifetime
+from sidecar.capture.collect.claim import Claim
 from sidecar.capture.collect.sweep import Background, Progress
 from sidecar.capture.collect.workspace import Workspace, active, new_id
 from sidecar.capture.run import prepare, staging
 from sidecar.capture.targets.injection import Expected
 from sidecar.core import findings
 from sidecar.core.bundle import names, scratch
+from sidecar.core.bundle.manifest import Manifest
 from sidecar.core.console import say
 from sidecar.core.findings.problems import causes
 from sidecar.core.settings.profile import Profile
@@ -28,24 +31,49 @@ UNSEEN_LIMIT_S = 300  # With nothing running, a service that has not started by 
 SAVING_LIMIT_S = 120
 
 
+def manifest_of(service: str, profile: Profile) -> Manifest:
+    return prepare.manifest(new_id(service), profile, service)
+
+
+@contextlib.contextmanager
 def workspaces(
-    root: Path, profile: Profile, expected: list[Expected], amend: Callable[[Workspace], None]
-) -> list[Workspace]:
-    """Create new workspaces. What an earlier collector left undelivered is still in scratch."""
+    root: Path,
+    profile: Profile,
+    manifests: list[Manifest],
+    *,
+    out_as: str | None = None,
+    is_raw: bool = False,
+    import_limit: int | None = None,
+) -> Iterator[list[Workspace]]:
+    """Create a workspace for each service, and hold its claim. What an earlier collector left is still in scratch."""
+    _discard_earlier()
+    tool, lack = staging.profiler_or_lack(profile)
+    with contextlib.ExitStack() as claims:
+        made = []
+        for manifest in manifests:
+            assert manifest.service
+            own = Workspace(
+                manifest=replace(manifest, tool=tool.title if tool else None, findings=[*manifest.findings, *lack]),
+                profile=profile,
+                out=profile.out,
+                out_as=out_as,
+                engine=None,
+                program=tool.reader if tool else None,
+                is_raw=is_raw,
+                import_limit=import_limit,
+            )
+            claims.enter_context(lifetime.create(own, scratch=root / layout.SCRATCH / manifest.service))
+            made.append(own)
+        yield made
+
+
+def _discard_earlier() -> None:
+    """Remove the workspaces that a collector had before this container restarted."""
     for earlier in active():
-        if earlier.scratch.is_symlink() and earlier.claim():  # It was a collector's before this container restarted.
-            earlier.discard(earlier.folder)
-    (tool, lack), made = staging.profiler_or_lack(profile), []
-    for each in expected:
-        manifest = prepare.manifest(new_id(each.name), profile, each.name)
-        manifest.tool = tool.title if tool else None
-        own = Workspace(manifest=manifest, profile=profile, out=profile.out, engine=None)
-        own.program = tool.reader if tool else None
-        amend(own)
-        own.manifest.findings = [*own.manifest.findings, *lack]
-        own.create(scratch=root / layout.SCRATCH / each.name)
-        made.append(own)
-    return made
+        if earlier.scratch.is_symlink():
+            with Claim(earlier.folder) as claim:
+                if claim.is_ours:
+                    lifetime.discard(earlier, earlier.folder)
 
 
 class Collector:

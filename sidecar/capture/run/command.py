@@ -1,24 +1,31 @@
-"""Profile one launch command."""
+"""Profile one launch command: check the request, prepare the run in its mode's way, and run it."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from sidecar.capture import backends, targets
-from sidecar.capture.run import injected, prepare
+from sidecar.capture.run import injected, prepare, unprofiled
 from sidecar.capture.run.counters import Holds
+from sidecar.capture.run.outcome import Outcome, Prepared
+from sidecar.capture.run.showing import TERMINAL, Audience
 from sidecar.core.bundle.folder import check_writable
 from sidecar.core.console import say
-from sidecar.core.errors import CAPTURE_FAILED, CannotProfile, SidecarError, UsageError
+from sidecar.core.errors import CannotProfile, UsageError
 from sidecar.core.host import ranks
 from sidecar.core.host.locks import HeldByOwnJob
 from sidecar.core.settings.profile import Profile
-from sidecar.protocol import codes
-
-Start = Callable[[], int]
 
 
-def run(profile: Profile, command: list[str], *, dry_run: bool = False) -> int:
+class Way(Protocol):
+    """The modules `injected`, `watch_mode` and `hot_mode` each run a command in their own way."""
+
+    def preview(self, profile: Profile, command: list[str]) -> None: ...
+
+    def prepare(self, profile: Profile, command: list[str], holds: Holds, audience: Audience) -> Prepared: ...
+
+
+def run(profile: Profile, command: list[str], *, dry_run: bool = False, audience: Audience = TERMINAL) -> int:
     backends.check(profile)
     rank = ranks.current()
     if profile.ranks and rank is None:
@@ -29,40 +36,39 @@ def run(profile: Profile, command: list[str], *, dry_run: bool = False) -> int:
         profile = replace(profile, sample=(*profile.sample, "network"))
     if not profile.volume:
         check_writable(prepare.out_folder(profile))
-    holds = Holds()
+
+    if dry_run:
+        _way_of(profile).preview(profile, command)
+        return 0
+    with Holds() as holds:
+        outcome = _prepare_and_run(profile, command, holds, audience)
+    return outcome.exit_code(strict=profile.strict)
+
+
+def _prepare_and_run(profile: Profile, command: list[str], holds: Holds, audience: Audience) -> Outcome:
     try:
-        try:
-            start = _for_mode(profile, command, holds, dry_run=dry_run)
-        except HeldByOwnJob:
-            say("Another rank of this job has the GPU's counters, so this one runs unprofiled.")
-            return targets.start_unprofiled(command).wait()
-        except CannotProfile as error:
-            holds.release()
-            if profile.on_error == "fail" or dry_run:
-                raise
-            return run_unprofiled(profile, error, lambda: targets.start_unprofiled(command).wait())
-        return start() if start else 0
-    finally:
+        prepared = _way_of(profile).prepare(profile, command, holds, audience)
+    except HeldByOwnJob:
+        say("Another rank of this job has the GPU's counters, so this one runs unprofiled.")
+        return Outcome(targets.start_unprofiled(command).wait())
+    except CannotProfile as error:
         holds.release()
+        if profile.on_error == "fail":
+            raise
+        unprofiled.announce(error)
+        code = targets.start_unprofiled(command).wait()
+        return unprofiled.conclude(error, code)
+    return prepared.run()
 
 
-def _for_mode(profile: Profile, command: list[str], holds: Holds, *, dry_run: bool) -> Start | None:
-    """Do all that can fail before the workload starts, and return what is left to do."""
+def _way_of(profile: Profile) -> Way:
     # These two modules bring the analysis libraries, for which the other modes' workloads must not wait.
     if profile.mode_row.load_samplers:
         from sidecar.capture.run import watch_mode
 
-        return watch_mode.arrange(profile, command, holds.add(), dry_run=dry_run)
+        return watch_mode
     if profile.mode_row.first:
         from sidecar.capture.run import hot_mode
 
-        return hot_mode.arrange(profile, command, holds, dry_run=dry_run)
-    start = injected.arrange(profile, command, holds, dry_run=dry_run)
-    return (lambda: start().exit_code(strict=profile.strict)) if start else None
-
-
-def run_unprofiled(profile: Profile, error: SidecarError, start: Start) -> int:
-    say(f"{error.problem} Running unprofiled, as --on-error continue asks.")
-    code = start()
-    say(f"error: nothing was profiled [{codes.PROFILER_DID_NOT_START}]. {error.remedy}")
-    return CAPTURE_FAILED if profile.strict and code == 0 else code
+        return hot_mode
+    return injected

@@ -62,3 +62,9 @@ class Holds:
     def release(self) -> None:
         for hold in self._holds:
             hold.release()
+
+    def __enter__(self) -> "Holds":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()

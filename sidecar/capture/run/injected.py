@@ -2,92 +2,115 @@
 
 import contextlib
 import shlex
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from sidecar.capture import backends, targets
 from sidecar.capture.backends import plan as planning
-from sidecar.capture.collect import recovery
+from sidecar.capture.collect import lifetime, recovery
+from sidecar.capture.collect.claim import Claim
 from sidecar.capture.collect.sweep import Background
-from sidecar.capture.collect.workspace import Workspace
-from sidecar.capture.run import devices, fitting, prepare, preview
+from sidecar.capture.collect.workspace import FirstRun, Workspace, folder_of
+from sidecar.capture.run import devices, fitting
+from sidecar.capture.run import prepare as preparing
+from sidecar.capture.run import preview as previewing
 from sidecar.capture.run.counters import Hold, Holds
 from sidecar.capture.run.meanwhile import Meanwhile
+from sidecar.capture.run.outcome import Outcome
+from sidecar.capture.run.showing import Audience
 from sidecar.capture.targets.base import Target
 from sidecar.capture.targets.injection import Injection
 from sidecar.core.console import say
-from sidecar.core.findings import Finding
 from sidecar.core.host import driver, jetson
+from sidecar.core.host.exchange import Terms
 from sidecar.core.host.gpus import Gpu
 from sidecar.core.host.locks import HeldByOwnJob
 from sidecar.core.settings.profile import Profile
 from sidecar.protocol.messages import Plan
 
-if TYPE_CHECKING:
-    from sidecar.capture.run.finish import Outcome
-
 
 class Part(NamedTuple):
-    """This is one of the workloads that a command starts."""
+    """This is the plan for one of the workloads that a command starts. Only Compose starts more than one."""
 
     target: Target
     workspace: Workspace
     injection: Injection
     plan: Plan
+
+
+class ArmedPart(NamedTuple):
+    part: Part
     hold: Hold
+    claim: Claim
 
 
-class FirstRun(Struct):
-    """This is what the second run of mode hot takes over from the first."""
+class Injected(NamedTuple):
+    armed: list[ArmedPart]
+    audience: Audience
 
-    trace: str
-    launches_each: int
-    exit_code: int | None
-    findings: list[Finding]
+    def run(self) -> Outcome:
+        for each in self.armed:
+            _announce(each.part.workspace, each.part.target)
+        followers = [Meanwhile(each.part.workspace, _collector_for(each), self.audience) for each in self.armed]
+        code = _launch_and_wait(self.armed[0].part, followers)
+
+        from sidecar.capture.run.finish import Finish  # The workload's start must not wait for this import.
+
+        outcomes = []
+        for each, follower in zip(self.armed, followers, strict=True):
+            follower.close()
+            finish = Finish(each.part.workspace, each.claim, each.hold, follower.collector, self.audience)
+            outcomes.append(finish.after(code))
+        return Outcome.joined(outcomes)
 
 
-def arrange(
-    profile: Profile, command: list[str], holds: Holds, *, dry_run: bool = False, after: FirstRun | None = None
-) -> "Callable[[], Outcome] | None":
-    """Prepare a profiler that goes into the workload, and return what is left to do. A dry run has nothing left."""
-    found = targets.recognise(command, profile.service)
-    for target in found:
-        target.examine(needs_gpu=profile.needs_counters or bool(profile.gpu), changing=not dry_run)
-        preview.mention_if_unseen(target)
+def prepare(
+    profile: Profile, command: list[str], holds: Holds, audience: Audience, first_run: FirstRun | None = None
+) -> Injected:
+    found = _examined(profile, command, changing=True)
     profile = fitting.with_preset(fitting.with_best_mode(profile, found), command)
-    users = [(target, _equip(target, profile)) for target in found]
-    if profile.needs_counters and not profile.on_demand:
-        devices.refuse_if_shared(users)
-    if dry_run and preview.show_if_kit_is_lacking(profile, found):
-        return None
-    parts = []
-    for target, chosen in users:
-        own, hold = profile, holds.add()
-        if profile.needs_counters and not profile.on_demand and not dry_run:  # `sidecar capture` takes its own turn.
-            own = _take_turn(profile, chosen, hold)
-        workspace = prepare.workspace(own, command, target, chosen)
-        if after:
-            workspace.trace, manifest = after.trace, workspace.manifest
-            manifest.launches_each, manifest.exit_code = after.launches_each, after.exit_code
-            manifest.findings = after.findings
-        tool, injection = planning.injection_for(own, target, workspace.folder)
-        workspace.program, workspace.manifest.tool = tool.reader, tool.title
-        plan = planning.make(own, tool, contained=workspace.is_contained, privileged=target.is_privileged)
-        parts.append(Part(target, workspace, injection, plan, hold))
+    planned = []
+    for target, chosen in _equipped(found, profile):
+        hold = holds.add()
+        own = _take_turn(profile, chosen, hold) if _holds_counters(profile) else profile
+        planned.append((_plan(own, command, target, chosen, audience.terms, first_run), hold))
+    first, _ = planned[0]
+    first.target.describe(first.injection)  # This may refuse the command.
+    return Injected([_arm(part, hold) for part, hold in planned], audience)
+
+
+def preview(profile: Profile, command: list[str]) -> None:
+    found = _examined(profile, command, changing=False)
+    profile = fitting.with_preset(fitting.with_best_mode(profile, found), command)
+    users = _equipped(found, profile)
+    if previewing.show_if_kit_is_lacking(profile, found):
+        return
+    parts = [_plan(profile, command, target, chosen, Terms(), None) for target, chosen in users]
     first = parts[0]
     first.target.describe(first.injection)  # This may refuse the command.
     for part in parts:
-        if dry_run:
-            _show_plan(part.plan)
-        else:
-            _arm(part)
-        part.target.stage(part.injection, dry_run=dry_run)
-    if dry_run:
-        prepare.print_command(first.target.describe(first.injection))
-        return None
-    return lambda: _start(parts)
+        previewing.show_plan(part.plan)
+        part.target.stage(part.injection, dry_run=True)
+    preparing.print_command(first.target.describe(first.injection))
+
+
+def _examined(profile: Profile, command: list[str], *, changing: bool) -> list[Target]:
+    found = targets.recognise(command, profile.service)
+    for target in found:
+        target.examine(needs_gpu=profile.needs_counters or bool(profile.gpu), changing=changing)
+        previewing.mention_if_unseen(target)
+    return found
+
+
+def _holds_counters(profile: Profile) -> bool:
+    """For a workload that records on demand, `sidecar capture` takes its own turn."""
+    return profile.needs_counters and not profile.on_demand
+
+
+def _equipped(found: list[Target], profile: Profile) -> list[tuple[Target, list[Gpu]]]:
+    users = [(target, _equip(target, profile)) for target in found]
+    if _holds_counters(profile):
+        devices.refuse_if_shared(users)
+    return users
 
 
 def _equip(target: Target, profile: Profile) -> list[Gpu]:
@@ -118,18 +141,32 @@ def _take_turn(profile: Profile, chosen: list[Gpu], hold: Hold) -> Profile:
     return profile
 
 
-def _arm(part: Part) -> None:
-    if not part.target.loads_hook:
-        say(f"{part.target.image} has no glibc, so no profiler can load into its programs. It runs unprofiled.")
-    part.workspace.create()
-    part.workspace.arm(part.plan, own_pids=part.target.own_pids, is_alone=part.target.is_alone)
+def _plan(
+    profile: Profile, command: list[str], target: Target, chosen: list[Gpu], terms: Terms, first_run: FirstRun | None
+) -> Part:
+    manifest = preparing.manifest_of_command(profile, command, target)
+    tool, injection = planning.injection_for(profile, target, folder_of(manifest.id))
+    manifest.tool = tool.title
+    if first_run:
+        manifest.launches_each = first_run.launches_each
+        manifest.findings = first_run.findings
+    workspace = preparing.workspace(manifest, profile, target, chosen, terms, program=tool.reader, first_run=first_run)
+    plan = planning.make(profile, tool, contained=workspace.is_contained, privileged=target.is_privileged)
+    return Part(target, workspace, injection, plan)
 
 
-def _start(parts: list[Part]) -> "Outcome":
-    first = parts[0]
-    for part in parts:
-        _announce(part.workspace, part.target)
-    followers = [Meanwhile(part.workspace, _collector_for(part)) for part in parts]
+def _arm(part: Part, hold: Hold) -> ArmedPart:
+    target = part.target
+    if not target.loads_hook:
+        say(f"{target.image} has no glibc, so no profiler can load into its programs. It runs unprofiled.")
+    claim = lifetime.create(part.workspace)
+    part.workspace.arm(part.plan, own_pids=target.own_pids, is_alone=target.is_alone)
+    target.stage(part.injection, dry_run=False)
+    return ArmedPart(part, hold, claim)
+
+
+def _launch_and_wait(first: Part, followers: list[Meanwhile]) -> int:
+    """The first part's command starts them all."""
 
     def poll() -> None:
         for follower in followers:
@@ -138,29 +175,13 @@ def _start(parts: list[Part]) -> "Outcome":
     # A container takes its profiler with it when it ends. On this machine, nsys's daemon would stay.
     with contextlib.nullcontext() if first.workspace.is_contained else recovery.if_we_are_killed():
         workload = first.target.start(first.target.apply(first.injection), first.workspace.label)
-        code = workload.wait(poll)
-
-    from sidecar.capture.run.finish import Outcome, finish
-
-    outcomes = []
-    for part, follower in zip(parts, followers, strict=True):
-        follower.close()
-        outcomes.append(finish(part.workspace, code, part.hold, follower.collector))
-    return Outcome.joined(outcomes)
+        return workload.wait(poll)
 
 
-def _collector_for(part: Part) -> Background:
+def _collector_for(armed: ArmedPart) -> Background:
     """A workload that is recorded in one piece usually ends with the command, which then collects it in plain view."""
-    takes_endings = bool(part.plan["schedule"] or part.target.service)
-    return Background(part.workspace, part.hold.release, takes_endings=takes_endings)
-
-
-def _show_plan(plan: Plan) -> None:
-    words = [plan["backend"], *plan["arguments"], *(plan["schedule"]["start_arguments"] if plan["schedule"] else ())]
-    say(f"The agent would run: {shlex.join(words)}" if plan["arguments"] else "The workload would load the recorder.")
-    for variable in plan["variables"]:
-        condition = " and has {1} beside {0}".format(*variable["needs"]) if variable["needs"] else ""
-        say(f"It would set {variable['name']}={variable['value']}, if the workload has no value of its own{condition}.")
+    takes_endings = bool(armed.part.plan["schedule"] or armed.part.target.service)
+    return Background(armed.part.workspace, armed.hold.release, takes_endings=takes_endings)
 
 
 def _announce(workspace: Workspace, target: Target) -> None:

@@ -16,8 +16,10 @@ ANALYSIS_BYTES = 1_500_000_000  # Importing and analysing a bounded recording ta
 
 
 class Meanwhile:
-    def __init__(self, workspace: Workspace, collector: Background) -> None:
-        self._workspace, self.collector = workspace, collector
+    def __init__(self, workspace: Workspace, collector: Background, audience: showing.Audience) -> None:
+        self._workspace = workspace
+        self.collector = collector
+        self._audience = audience
         self._said: set[str] = set()
         self._shown: set[str] = set()
         self._printer: threading.Thread | None = None
@@ -72,5 +74,5 @@ class Meanwhile:
         new = [entry for entry in unseen if shows_windows or showing.is_of_a_standstill(entry)]
         if new:
             self._shown.add(new[0].id)
-            self._printer = threading.Thread(target=showing.show_early, args=(new[0],), daemon=True)
+            self._printer = threading.Thread(target=self._audience.show_early, args=(new[0],), daemon=True)
             self._printer.start()

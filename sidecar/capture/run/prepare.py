@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sidecar import __version__
 from sidecar.capture import backends
-from sidecar.capture.collect.workspace import Workspace, new_id, runs_folder
+from sidecar.capture.collect.workspace import FirstRun, Workspace, folder_of, new_id
 from sidecar.capture.targets.base import Target
 from sidecar.capture.targets.docker.command import split_prefix
 from sidecar.capture.targets.engine import Engine
@@ -16,6 +16,7 @@ from sidecar.core.bundle import names
 from sidecar.core.bundle.manifest import Manifest
 from sidecar.core.bundle.masking import masked, masked_image
 from sidecar.core.host import jetson, ranks
+from sidecar.core.host.exchange import Terms
 from sidecar.core.host.gpus import Gpu
 from sidecar.core.settings.profile import Profile
 
@@ -46,25 +47,43 @@ def manifest(run_id: str, profile: Profile, service: str | None) -> Manifest:
     )
 
 
-def workspace(profile: Profile, command: list[str], target: Target, gpus: list[Gpu]) -> Workspace:
-    made, rank = manifest("", profile, target.service), ranks.current()
+def manifest_of_command(profile: Profile, command: list[str], target: Target) -> Manifest:
+    """Describe a command, and give its run an id."""
+    made = manifest("", profile, target.service)
+    rank = ranks.current()
     # The shell that made the command had our variables, which a container's of the same name must not hide.
     made.command = masked(command, os.environ, target.secrets())
     made.image = target.image and masked_image(target.image)
     made.job, made.rank, made.ranks = rank or ranks.of_torchrun(made.command) or (None, None, None)
     start = f"job-{rank.job}-rank-{rank.number}" if rank else None
-    run_id = made.id = new_id(names.for_id(made) or profile.mode, start=start)
+    made.id = new_id(names.for_id(made) or profile.mode, start=start)
+    return made
+
+
+def workspace(
+    made: Manifest,
+    profile: Profile,
+    target: Target,
+    gpus: list[Gpu],
+    terms: Terms,
+    *,
+    program: str | None = None,
+    first_run: FirstRun | None = None,
+) -> Workspace:
     engine = target.engine and without_secrets(target.engine)
+    has_containers = target.engine and target.image
     return Workspace(
         manifest=made,
         profile=profile,
-        out=str(runs_folder() / run_id / "bundles" if profile.volume else out_folder(profile)),
+        out=str(folder_of(made.id) / "bundles" if profile.volume else out_folder(profile)),
+        out_as=terms.destination,
+        is_raw=terms.is_raw,
         engine=engine or (Engine("docker", ["docker"]) if profile.volume else None),
-        label=target.label(run_id, injected=not profile.mode_row.load_samplers)
-        if target.engine and target.image
-        else None,
+        label=target.label(made.id, injected=not profile.mode_row.load_samplers) if has_containers else None,
+        program=program,
         gpus=[gpu.uuid for gpu in gpus],
         how_to_get_gpu=target.how_to_get_gpu(),
+        first_run=first_run,
     )
 
 

@@ -1,5 +1,6 @@
-"""Show what a dry run can where the image or the kit is missing, since it fetches neither."""
+"""Show what a real run would do, even where the image or the kit is missing. A dry run fetches neither."""
 
+import shlex
 from pathlib import Path
 
 from sidecar.capture import backends
@@ -12,6 +13,7 @@ from sidecar.core.console import say
 from sidecar.core.kit import cache
 from sidecar.core.settings.profile import Profile
 from sidecar.protocol import layout
+from sidecar.protocol.messages import Plan
 
 
 def mention_if_unseen(target: Target) -> None:
@@ -40,3 +42,11 @@ def _find_kit(profile: Profile, target: Target) -> None:
     name = backends.of(profile).tool
     plan.tool_for(profile, target.cuda_version(name), lambda: target.own_tools(name)).libraries()
     target.interpreter()
+
+
+def show_plan(plan: Plan) -> None:
+    words = [plan["backend"], *plan["arguments"], *(plan["schedule"]["start_arguments"] if plan["schedule"] else ())]
+    say(f"The agent would run: {shlex.join(words)}" if plan["arguments"] else "The workload would load the recorder.")
+    for variable in plan["variables"]:
+        condition = " and has {1} beside {0}".format(*variable["needs"]) if variable["needs"] else ""
+        say(f"It would set {variable['name']}={variable['value']}, if the workload has no value of its own{condition}.")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from sidecar.capture.collect import bundle_index, supervisor
+from sidecar.capture.collect.claim import Claim
 from sidecar.capture.collect.workspace import Workspace
 from sidecar.capture.run.armed import Armed
 from sidecar.capture.run.counters import Hold
@@ -33,8 +34,9 @@ def capture(armed: Armed, seconds: float) -> Iterator[bundle_index.Entry]:
     """Get one bundle from each of the run's agents, which means each replica or each process that --match chose."""
     workspace, hold = armed.workspace, Hold()
     await_agents([armed])
-    if workspace.claim():  # Its collector was killed.
-        supervisor.detach(workspace, [])
+    with Claim(workspace.folder) as claim:
+        if claim.is_ours:  # Its collector was killed.
+            supervisor.detach(workspace, claim, [])
     try:
         if workspace.profile.needs_counters and not any(map(_is_recording, armed.agents())):
             hold.take(list(filter(None, map(gpus.find, workspace.gpus))), workspace.profile)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sidecar.capture import backends
 from sidecar.capture.backends import plan
-from sidecar.capture.collect import workspace
+from sidecar.capture.collect import lifetime
 from sidecar.capture.targets.injection import Expected, Mount
 from sidecar.core import findings
 from sidecar.core.bundle.scratch import arm
@@ -51,5 +51,5 @@ def stage(root: Path, profile: Profile, expected: list[Expected], limits: Limits
     made["matched"], made["on_error"] = bool(profile.match), profile.on_error
     for each, scratch in scratches.items():
         scratch.mkdir(parents=True, exist_ok=True)
-        workspace.open_to_all(scratch)
+        lifetime.open_to_all(scratch)
         arm(scratch, made, layout.hook_settings(own_pids=each.own_pids, match=profile.match))

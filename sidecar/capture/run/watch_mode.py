@@ -7,17 +7,21 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
+from sidecar.agent.process.launch import Launch
 from sidecar.capture import reporting, targets
-from sidecar.capture.collect import bundle_index
+from sidecar.capture.collect import bundle_index, containers, lifetime
 from sidecar.capture.collect.supervisor import ENGINE_LIMIT_S
 from sidecar.capture.collect.workspace import Workspace
-from sidecar.capture.run import devices, showing, watching
-from sidecar.capture.run.counters import Hold
+from sidecar.capture.run import devices, watching
+from sidecar.capture.run.counters import Hold, Holds
 from sidecar.capture.run.finish import say_that_it_goes_on
+from sidecar.capture.run.outcome import Outcome
 from sidecar.capture.run.prepare import print_command
+from sidecar.capture.run.showing import TERMINAL, Audience
+from sidecar.capture.targets.base import Target
 from sidecar.core.console import say, write
 from sidecar.core.errors import CAPTURE_FAILED, CannotProfile, SidecarError
 from sidecar.core.findings import Finding, has_error, warning
@@ -32,23 +36,62 @@ LINES = "watch.log"
 MOST_LINE_BYTES = 1_000_000
 READY = b"\0"
 ASK_EVERY_S = 2
+HELD = "held"  # This tells the watcher that another sidecar has the counters.
 
 
-def arrange(profile: Profile, command: list[str], hold: Hold, *, dry_run: bool) -> Callable[[], int] | None:
+class Watched(NamedTuple):
+    target: Target
+    launch: Launch
+    workspace: Workspace
+    watcher: "subprocess.Popen[bytes]"
+    audience: Audience
+
+    def run(self) -> Outcome:
+        workspace = self.workspace
+        say(f"Watching from outside. For the figures as they come: tail -F {workspace.folder / LINES}")
+        workload = self.target.start(self.launch, workspace.label)
+        code = workload.wait()
+        if workload.is_alive():
+            say_that_it_goes_on(workspace)
+            return Outcome(code)
+        _, said = self.watcher.communicate(b"%d" % code)
+        write(said.replace(READY, b"").decode(errors="replace"))
+        delivered = bundle_index.entries(workspace.id)
+        for entry in delivered:
+            self.audience.show(entry)
+        if not delivered:
+            raise SidecarError("The watch delivered no bundle.", f"The workload itself exited with code {code}.")
+        return Outcome(code, tuple(delivered), failed=has_error(delivered[0].findings))
+
+
+def preview(profile: Profile, command: list[str]) -> None:
+    target = _examined(profile, command, changing=False)[0]
+    devices.settle(target, profile.gpu)
+    say("sidecar would sample the GPU from this machine, outside the workload.")
+    print_command([os.fsdecode(word) for word in target.untouched("ID").argv])
+
+
+def prepare(profile: Profile, command: list[str], holds: Holds, audience: Audience) -> Watched:
+    found = _examined(profile, command, changing=True)
+    hold = holds.add()
+    planned = watching.prepare(profile, found, command, hold, REFRESH_S, audience.terms)
+    launch = found[0].untouched(planned.workspace.id)
+    return Watched(found[0], launch, planned.workspace, _start_watcher(planned, hold), audience)
+
+
+def _examined(profile: Profile, command: list[str], *, changing: bool) -> list[Target]:
     found = targets.recognise(command, profile.service, injecting=False)
     for target in found:
-        target.examine(needs_gpu=True, changing=not dry_run, injecting=False)
-    target = found[0]
-    if dry_run:
-        devices.settle(target, profile.gpu)
-        say("sidecar would sample the GPU from this machine, outside the workload.")
-        print_command([os.fsdecode(word) for word in target.untouched("ID").argv])
-        return None
-    workspace = watching.prepare(profile, found, command, hold, REFRESH_S)
-    launch = target.untouched(workspace.id)
-    held, pipe = hold.descriptors(), subprocess.PIPE
-    arguments = [os.fspath(workspace.folder), *map(str, held)]
-    watcher = start_detached(__name__, arguments, stdin=pipe, stderr=pipe, pass_fds=[*held, *workspace.claimed()])
+        target.examine(needs_gpu=True, changing=changing, injecting=False)
+    return found
+
+
+def _start_watcher(planned: watching.Planned, hold: Hold) -> "subprocess.Popen[bytes]":
+    """Start `main`, which takes over our claim and the counters, and wait until it samples."""
+    counters = hold.descriptors()
+    arguments = [os.fspath(planned.workspace.folder), HELD if planned.counters_are_held else "", *map(str, counters)]
+    inherited = [*counters, *planned.claim.descriptors]
+    watcher = start_detached(__name__, arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE, pass_fds=inherited)
     hold.hand_over()
     assert watcher.stderr
     said = b""
@@ -56,25 +99,9 @@ def arrange(profile: Profile, command: list[str], hold: Hold, *, dry_run: bool) 
         said += byte
     write(said.removesuffix(READY).decode(errors="replace"))
     if not said.endswith(READY):
-        workspace.close(mounted=False)
+        lifetime.close(planned.workspace, mounted=False)
         raise CannotProfile("The watch did not start.", "`sidecar doctor` may say why.")
-
-    def start() -> int:
-        say(f"Watching from outside. For the figures as they come: tail -F {workspace.folder / LINES}")
-        workload = target.start(launch, workspace.label)
-        code = workload.wait()
-        if workload.is_alive():
-            say_that_it_goes_on(workspace)
-            return code
-        write(watcher.communicate(b"%d" % code)[1].replace(READY, b"").decode(errors="replace"))
-        delivered = bundle_index.entries(workspace.id)
-        for entry in delivered:
-            showing.show(entry)
-        if not delivered:
-            raise SidecarError("The watch delivered no bundle.", f"The workload itself exited with code {code}.")
-        return CAPTURE_FAILED if profile.strict and code == 0 and has_error(delivered[0].findings) else code
-
-    return start
+    return watcher
 
 
 class _Workload:
@@ -95,7 +122,7 @@ class _Workload:
         now = self._asked = time.monotonic()
         if self.exit_code is not None:
             return True
-        running = self._workspace.containers(running=True)
+        running = containers.of(self._workspace, running=True)
         self._answered = now if running is not None or not self._answered else self._answered
         if running is None and now - self._answered >= ENGINE_LIMIT_S:
             message = f"The engine did not answer for {ENGINE_LIMIT_S} s, so the watch ended. The workload may run on."
@@ -103,11 +130,13 @@ class _Workload:
         return running == [] or bool(self.doubts)
 
 
-def until_stopped(profile: Profile) -> int:
+def until_stopped(profile: Profile, audience: Audience = TERMINAL) -> int:
     """Watch whatever runs already, in this process and on its terminal."""
-    hold, stop = Hold(), threading.Event()
+    hold = Hold()
+    stop = threading.Event()
     try:
-        watch = watching.Watch(watching.prepare(profile, [], [], hold, SEEN_REFRESH_S), hold.release)
+        planned = watching.prepare(profile, [], [], hold, SEEN_REFRESH_S, audience.terms)
+        watch = watching.Watch(planned.workspace, hold.release, counters_are_held=planned.counters_are_held)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # This respects nohup.
                 signal.signal(number, lambda *_: stop.set())
@@ -116,16 +145,18 @@ def until_stopped(profile: Profile) -> int:
         entry, summary = watch.deliver(None)
     finally:
         hold.release()
-    showing.show(entry, summary)
+    audience.show(entry, summary)
     return CAPTURE_FAILED if profile.strict and has_error(summary.findings) else 0
 
 
-def main(folder: str, *counters: str) -> None:
-    workspace, held = Workspace.load(Path(folder)), list(map(int, counters))
+def main(folder: str, others_hold: str, *counters: str) -> None:
+    workspace = Workspace.load(Path(folder))
+    held = list(map(int, counters))
     for descriptor in held:
         os.set_inheritable(descriptor, False)
 
-    workload, watch = _Workload(workspace), watching.Watch(workspace, lambda: close_all(held))
+    workload = _Workload(workspace)
+    watch = watching.Watch(workspace, lambda: close_all(held), counters_are_held=others_hold == HELD)
     try:
         with (workspace.folder / LINES).open("w") as lines, reporting.load_view(lines, list) as show:
 

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -10,14 +11,15 @@ from msgspec.structs import replace
 from sidecar.agent.memory import MEMORY_EVERY_S, Memory
 from sidecar.agent.sensors import SensorLog
 from sidecar.capture import backends, samplers
-from sidecar.capture.collect import deliver
+from sidecar.capture.collect import deliver, lifetime
 from sidecar.capture.collect.bundling import iso
-from sidecar.capture.collect.workspace import Workspace
+from sidecar.capture.collect.claim import Claim
+from sidecar.capture.collect.workspace import Workspace, folder_of
 from sidecar.capture.run import devices
 from sidecar.capture.run import prepare as preparing
 from sidecar.capture.run.counters import Hold
 from sidecar.capture.run.gpu_users import GpuUsers
-from sidecar.capture.samplers.base import LoadSampler
+from sidecar.capture.samplers.base import LoadSampler, SampledRun
 from sidecar.capture.targets.base import Target
 from sidecar.capture.targets.local import Local
 from sidecar.core import findings
@@ -29,6 +31,7 @@ from sidecar.core.console import say
 from sidecar.core.errors import CannotProfile, SidecarError
 from sidecar.core.findings import Finding
 from sidecar.core.host import gpus, locks
+from sidecar.core.host.exchange import Terms
 from sidecar.core.settings.profile import Profile
 from sidecar.protocol import codes, layout
 from sidecar.report.model.load import Update
@@ -38,9 +41,18 @@ POLL_S = 0.1
 NO_BANDWIDTH = ", and no bandwidth was measured"
 
 
-def prepare(profile: Profile, targets: list[Target], command: list[str], hold: Hold, refresh: float) -> Workspace:
+class Planned(NamedTuple):
+    workspace: Workspace
+    claim: Claim
+    counters_are_held: bool  # Another sidecar has them, so the watch uses a sampler that needs none.
+
+
+def prepare(
+    profile: Profile, targets: list[Target], command: list[str], hold: Hold, refresh: float, terms: Terms
+) -> Planned:
     """Prepare a watch. With no target, it is of whatever runs already."""
-    profile, here = replace(profile, refresh=profile.refresh or refresh), Local(["true"])
+    profile = replace(profile, refresh=profile.refresh or refresh)
+    here = Local(["true"])
     backends.check(profile)
     if not profile.volume:
         check_writable(preparing.out_folder(profile))
@@ -52,24 +64,28 @@ def prepare(profile: Profile, targets: list[Target], command: list[str], hold: H
     # A container that asks for no GPU may still get them all, from the engine's default runtime.
     allowed = (gpu for target in targets or [here] for gpu in devices.settle(target, profile.gpu))
     chosen = list(dict.fromkeys(allowed)) or gpus.usable(gpus.cards())
-    workspace = preparing.workspace(profile, command, (targets or [here])[0], chosen)
+    first = (targets or [here])[0]
+    manifest = preparing.manifest_of_command(profile, command, first)
     kinds = [kind for kind in samplers.of_load(profile.mode_row.load_samplers, profile) if not kind.refusal()]
     sharing = [kind for kind in kinds if kind.gives_bandwidth and not kind.needs_counters]
-    workspace.counters_are_held = bool(sharing) and any(map(locks.holder, chosen))
-    kind = (sharing if workspace.counters_are_held else kinds)[0]
-    (sampler := kind(workspace.sampled_run)).prepare()
-    workspace.manifest.tool = sampler.title
+    counters_are_held = bool(sharing) and any(map(locks.holder, chosen))
+    best = (sharing if counters_are_held else kinds)[0]
+    sampler = best(SampledRun(folder_of(manifest.id), profile, [gpu.uuid for gpu in chosen]))
+    sampler.prepare()
+    manifest.tool = sampler.title
     # A sampler that needs none may still fail, and leave the work to one that does.
-    if not workspace.counters_are_held and any(kind.needs_counters for kind in kinds):
+    if not counters_are_held and any(kind.needs_counters for kind in kinds):
         hold.take(chosen, profile)
-    workspace.create()
-    return workspace
+    workspace = preparing.workspace(manifest, profile, first, chosen, terms)
+    return Planned(workspace, lifetime.create(workspace), counters_are_held)
 
 
 class Watch:
-    def __init__(self, workspace: Workspace, release: Callable[[], object]) -> None:
+    def __init__(self, workspace: Workspace, release: Callable[[], object], *, counters_are_held: bool) -> None:
         """`release` gives up the counters."""
-        self._workspace, self._release = workspace, release
+        self._workspace = workspace
+        self._release = release
+        self._counters_are_held = counters_are_held
         self._findings: list[Finding] = []
         self._sampler: LoadSampler | None = None
         self._bins, self._log = LoadBins("counters"), ""
@@ -118,10 +134,8 @@ class Watch:
         profile = self._workspace.profile
         held = findings.error("counters-in-use", "Another sidecar holds the GPU's counters.", "Watch again after it.")
         for kind in samplers.of_load(profile.mode_row.load_samplers, profile):
-            sampler, is_shut_out = (
-                kind(self._workspace.sampled_run),
-                kind.needs_counters and self._workspace.counters_are_held,
-            )
+            sampler = kind(self._workspace.sampled_run)
+            is_shut_out = kind.needs_counters and self._counters_are_held
             if not (refusal := held if is_shut_out else sampler.refusal() or sampler.start()):
                 break
             refusals.append(refusal)
@@ -135,7 +149,8 @@ class Watch:
             message = f"{refusal.message.removesuffix('.')}. So these are {sampler.measures}{lack}."
             self._findings.append(note(refusal.code, message, refusal.fix))
             say(f"{message} [{refusal.code}]")
-        self._sampler, self._bins, self._workspace.manifest.tool = sampler, LoadBins(sampler.source), sampler.title
+        self._sampler = sampler
+        self._bins = LoadBins(sampler.source)
         say(f"Sampling with {sampler.title}.")
         return sampler
 
@@ -147,6 +162,7 @@ class Watch:
         if exit_code:
             self._findings.append(findings.warning("target-failed", f"The workload exited with code {exit_code}."))
         manifest = replace(workspace.manifest, exit_code=exit_code, findings=findings.worst_first(self._findings))
+        manifest.tool = self._sampler.title if self._sampler else manifest.tool
         manifest.started, manifest.ended = iso(began), iso(began and began + recording.duration_ns / 1e9)
         samples = workspace.scratch / SAMPLES  # The user is sent here if the destination fails.
         samples.write_bytes(msgspec.json.encode(recording))
@@ -157,6 +173,6 @@ class Watch:
             shutil.copyfile(samples, draft / SAMPLES)
             if self._sampler:
                 self._sampler.add_files(draft)
-        delivered = deliver.complete(workspace, manifest)
-        workspace.close(mounted=False)
+        delivered = deliver.complete(deliver.Delivery.of(workspace), manifest)
+        lifetime.close(workspace, mounted=False)
         return delivered

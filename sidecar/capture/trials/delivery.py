@@ -4,11 +4,9 @@ import shutil
 from pathlib import Path
 
 from sidecar.capture.collect import bundle_index, deliver
-from sidecar.capture.collect.workspace import Workspace
 from sidecar.capture.trials.orders import Ran
 from sidecar.core.bundle import folder as bundles
 from sidecar.core.bundle import manifest as manifests
-from sidecar.core.settings.profile import Profile
 from sidecar.report.model.trials import TRIALS, Tried
 
 
@@ -23,8 +21,7 @@ def complete(profiled: Ran, tried: Tried | None) -> None:
         manifest.files.append(manifests.File.of(bundle / TRIALS))
     bundles.write_whole(bundle / manifests.MANIFEST, manifests.as_json(manifest))
     program = _forget(bundle)
-    workspace = Workspace(manifest=manifest, profile=Profile(), out=str(bundle.parent), engine=None, program=program)
-    deliver.complete(workspace, manifest)
+    deliver.complete(deliver.Delivery(run=manifest.id, out=str(bundle.parent), program=program), manifest)
 
 
 def discard(bundle: Path) -> None:

@@ -10,8 +10,10 @@ from msgspec import Struct
 
 from sidecar.capture.run import injected
 from sidecar.capture.run.counters import Holds
+from sidecar.capture.run.showing import TERMINAL, Audience, NearSide
 from sidecar.core.errors import SidecarError
 from sidecar.core.host import exchange
+from sidecar.core.kit import asking
 from sidecar.core.settings.profile import Profile
 
 
@@ -23,14 +25,16 @@ class Request(Struct):
 
 def main(path: str) -> None:
     request = msgspec.convert(json.loads(Path(path).read_bytes()), Request)
+    audience: Audience = TERMINAL
     if request.exchange:
         folder, terms = request.exchange
-        exchange.current = exchange.Exchange(Path(folder), terms)
+        shared = exchange.Exchange(Path(folder), terms)
+        asking.get_parts_through(shared)
+        audience = NearSide(shared)
     try:
-        start = injected.arrange(request.profile, request.command, Holds())
-        assert start
+        prepared = injected.prepare(request.profile, request.command, Holds(), audience)
         os.dup2(1, 2)  # Until now, the user saw our messages, such as those of a download.
-        sys.exit(start().code)
+        sys.exit(prepared.run().code)
     except SidecarError as error:
         Path(path).with_suffix(".error").write_text(json.dumps([error.problem, error.remedy]))
         sys.exit(error.exit_code)

@@ -20,8 +20,8 @@ from sidecar.capture.trials.sandbox.premises import Premises, rented
 from sidecar.core.bundle.masking import masked
 from sidecar.core.console import progress
 from sidecar.core.errors import SidecarError, Terminated
-from sidecar.core.host import exchange
 from sidecar.core.host.detached import command_of
+from sidecar.core.host.exchange import Exchange
 from sidecar.core.host.person import hand_over
 from sidecar.core.kit.agent import PACKAGE
 from sidecar.core.settings.profile import Profile
@@ -46,17 +46,18 @@ def end_on_signals() -> None:
             signal.signal(number, terminate)
 
 
-def perform(order: Order, profile: Profile) -> Ran:
+def perform(order: Order, profile: Profile, far: Exchange | None = None) -> Ran:
+    """On a far side, `far` leads back to the sidecar that gave the order."""
     try:
         with rented() as premises:
-            return _perform(order, profile, premises)
+            return _perform(order, profile, premises, far)
     except KeyboardInterrupt as interruption:
-        if isinstance(interruption, Terminated) and not exchange.current:
+        if isinstance(interruption, Terminated) and not far:
             raise
         return Ran(ending="interrupted")
 
 
-def _perform(order: Order, profile: Profile, premises: Premises) -> Ran:
+def _perform(order: Order, profile: Profile, premises: Premises, far: Exchange | None) -> Ran:
     box = sandbox.for_command(order.command, profile.service, order.permissions, premises)
     notes = neighbours.check(box.target, may_share=order.permissions.shared_gpu)
     shm = WORKERS_SHM if "workers" in order.switches and box.lacks_shm else None
@@ -65,7 +66,7 @@ def _perform(order: Order, profile: Profile, premises: Premises) -> Ran:
     started = time.monotonic()
     with progress(order.title):
         if order.is_traced:
-            ran = _traced(order, profile, box.command(additions), premises, log)
+            ran = _traced(order, profile, box.command(additions), premises, log, far)
         else:
             ran = _probed(order, box, additions, premises, log)
 
@@ -126,9 +127,10 @@ def _lay_out_probe(order: Order, shared: Path) -> Path:
     return shared
 
 
-def _traced(order: Order, profile: Profile, command: list[str], premises: Premises, log: Path) -> Ran:
+def _traced(
+    order: Order, profile: Profile, command: list[str], premises: Premises, log: Path, far: Exchange | None
+) -> Ran:
     own = Profile(out=str(premises.bundles), label=profile.label, nsys=profile.nsys, stop=True, stuck_after=0)
-    far = exchange.current
     request = recording.Request(command, own, (str(far.folder), far.terms) if far else None)
     path = premises.folder / "recording.json"
     path.write_text(json.dumps(msgspec.to_builtins(request)))

@@ -23,6 +23,7 @@ from sidecar.cluster.pod.client import Client
 from sidecar.cluster.pod.context import PodContext
 from sidecar.cluster.pod.outbox import Outbox
 from sidecar.core import findings
+from sidecar.core.bundle.manifest import Manifest
 from sidecar.core.console import say
 from sidecar.core.errors import SidecarError
 from sidecar.protocol import layout
@@ -53,19 +54,32 @@ def _collect(pod: PodContext, stop: threading.Event) -> None:
     own = pod.settings
     with contextlib.suppress(OSError):
         os.truncate(TERMINATION_LOG, 0)  # An earlier collector in this container may have written there.
+    manifests = [_manifest_of(container, pod) for container in own.containers]
+    is_raw = own.is_light or not own.import_bytes
+    import_limit = None if is_raw else own.import_bytes
+    root = Path(layout.CONTAINER_ROOT)
+    with collector.workspaces(root, pod.profile, manifests, is_raw=is_raw, import_limit=import_limit) as runs:
+        _collect_and_upload(pod, runs, stop)
 
-    def amend(run: Workspace) -> None:
-        run.is_raw = own.is_light or not own.import_bytes
-        run.import_limit = None if run.is_raw else own.import_bytes
-        run.manifest.job = own.job
-        run.manifest.rank = own.rank
-        run.manifest.ranks = own.ranks
-        run.manifest.namespace, run.manifest.pod = pod.namespace, pod.pod
-        run.manifest.image = own.images.get(run.manifest.service or "") or None
-        run.manifest.node, run.manifest.owner = os.environ.get(names.NODE_VARIABLE), own.owner
-        run.manifest.findings = [findings.warning("injection-changed", each) for each in own.warnings]
 
-    runs = collector.workspaces(Path(layout.CONTAINER_ROOT), pod.profile, pod.expected, amend)
+def _manifest_of(container: str, pod: PodContext) -> Manifest:
+    own = pod.settings
+    return replace(
+        collector.manifest_of(container, pod.profile),
+        namespace=pod.namespace,
+        pod=pod.pod,
+        node=os.environ.get(names.NODE_VARIABLE),
+        owner=own.owner,
+        image=own.images.get(container) or None,
+        job=own.job,
+        rank=own.rank,
+        ranks=own.ranks,
+        findings=[findings.warning("injection-changed", each) for each in own.warnings],
+    )
+
+
+def _collect_and_upload(pod: PodContext, runs: list[Workspace], stop: threading.Event) -> None:
+    own = pod.settings
     working, ended = collector.Collector(runs, pod.expected), threading.Event()
     store = Client.of(names.STORE, own.store, own) if own.store else None
     holder = Client.of(names.STORE, own.holder, own) if own.holder else None
@@ -99,8 +113,6 @@ def _collect(pod: PodContext, stop: threading.Event) -> None:
         ended.set()
         uploader.join()
         timer.join(5)
-        for run in runs:
-            run.release_claim()
     # The last sweep may have been ended, for lack of time or of memory. What it left goes raw.
     for run in (each for each in runs if not each.is_raw):
         list(sweep(replace(run, is_raw=True, import_limit=None)))

@@ -104,10 +104,3 @@ class Exchange:
 
 def _new_name(kind: str) -> str:
     return f"{kind}-{time.time_ns()}-{os.urandom(4).hex()}"
-
-
-current: Exchange | None = None  # This is set on a far side.
-
-
-def terms() -> Terms:
-    return current.terms if current else Terms()

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from sidecar.capture.collect import recovery, workspace
+from sidecar.capture.collect.claim import Claim
 from tests.support.command import SIDECAR, Bundle, Live, bundles, call, descendants, eventually, only_bundle, sidecar
 
 DETACHED = ["docker", "run", "-d", "--network", "none"]
@@ -126,11 +127,11 @@ def test_a_container_that_is_stopped_and_started_again_is_still_armed(image, con
 
 def test_a_listing_waits_no_longer_for_an_ended_run_that_starts_again(monkeypatch):
     looks = iter([[], [], ["an agent"]])
-    run = SimpleNamespace(id="run", folder=Path(), is_open=lambda: True, claim=lambda: False)
-    run.containers, run.living_agents = lambda running: [], lambda: next(looks)
+    run = SimpleNamespace(id="run", folder=Path(), engine=None, is_open=lambda: True, living_agents=lambda: next(looks))
     Path(recovery.ADOPTED).touch()
     monkeypatch.setattr(recovery, "active", lambda: [run])
-    assert (recovery.wait_for_ended(), list(looks)) == ([], [])
+    with Claim(run.folder):  # Its supervisor still runs.
+        assert (recovery.wait_for_ended(), list(looks)) == ([], [])
 
 
 def test_a_missing_stopped_or_unarmed_container_is_named_with_the_remedy(serve, image, container_name):

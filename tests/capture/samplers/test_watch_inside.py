@@ -18,16 +18,17 @@ from tests.support.cuda import PEAK
 COLLECTOR = """
 import threading
 from pathlib import Path
+from sidecar.capture.collect import lifetime
 from sidecar.capture.run import collector, staging
 from sidecar.capture.targets.injection import Expected
 from sidecar.core import settings
 profile = settings.settled({"mode": "watch", "duration": 1, "out": str(Path("profiles").absolute())}, inside=True)
 root, expected = Path("collector").absolute(), [Expected("job", own_pids=False)]
 staging.stage(root, profile, expected)
-runs = collector.workspaces(root, profile, expected, lambda run: None)
-print("staged", flush=True)
-collector.Collector(runs, expected).run(threading.Event())
-runs[0].close()
+with collector.workspaces(root, profile, [collector.manifest_of("job", profile)]) as runs:
+    print("staged", flush=True)
+    collector.Collector(runs, expected).run(threading.Event())
+    lifetime.close(runs[0])
 """
 
 

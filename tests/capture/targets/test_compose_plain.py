@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from sidecar import __version__
+from sidecar.capture.collect import lifetime
 from sidecar.capture.run import collector
 from sidecar.capture.targets.injection import Expected
 from sidecar.core.settings.profile import Profile
@@ -236,23 +237,28 @@ def test_the_collector_stays_where_its_end_would_fail_a_wait(project):
         assert ("--stay" in sidecar("compose", "warm").stdout) == stays
 
 
-def test_the_collector_never_ends_before_a_workload_has(nsys, monkeypatch):
-    monkeypatch.setattr(collector, "UNSEEN_LIMIT_S", 0)
+@pytest.fixture
+def run(nsys):
+    """Give a collector's workspace for the service `job`."""
     Path("scratch/job").mkdir(parents=True)
+    profile = Profile(out=os.path.abspath("profiles"))
+    with collector.workspaces(Path.cwd(), profile, [collector.manifest_of("job", profile)]) as (workspace,):
+        yield workspace
+        lifetime.close(workspace)
+
+
+def test_the_collector_never_ends_before_a_workload_has(run, monkeypatch):
+    monkeypatch.setattr(collector, "UNSEEN_LIMIT_S", 0)
     expected = [Expected("job")]
-    (run,) = collector.workspaces(Path.cwd(), Profile(out=os.path.abspath("profiles")), expected, print)
     stop = threading.Event()
     threading.Timer(1, stop.set).start()
     collector.Collector([run], expected).run(stop)
-    run.close()
     assert (stop.is_set(), only_bundle().codes) == (True, {"hook-not-run"})
 
 
-def test_the_collectors_wait_for_another_start_counts_from_the_end_of_a_long_job(nsys, monkeypatch):
+def test_the_collectors_wait_for_another_start_counts_from_the_end_of_a_long_job(run, monkeypatch):
     monkeypatch.setattr(collector, "LINGER_S", 4)
-    Path("scratch/job").mkdir(parents=True)
     expected = [Expected("job")]
-    (run,) = collector.workspaces(Path.cwd(), Profile(out=os.path.abspath("profiles")), expected, print)
     agent = "from sidecar.agent.capture import *; c = Capture('scratch/job/capture-1', '')"
     with Live(
         sys.executable, "-c", f"{agent}; c.create(); time.sleep(4); c.conclude(); print(time.monotonic())"
@@ -260,7 +266,6 @@ def test_the_collectors_wait_for_another_start_counts_from_the_end_of_a_long_job
         eventually(run.living_agents)
         collector.Collector([run], expected).run(threading.Event())
         assert job.finish() == 0
-    run.close()
     assert time.monotonic() - float(job.text) > 3
 
 

@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Struct
 
 from sidecar.agent.process.facts import family_of, is_running, status_of
-from sidecar.capture.collect import bundle_index, workspace
+from sidecar.capture.collect import bundle_index, lifetime, workspace
 from sidecar.capture.run.prepare import without_secrets
 from sidecar.capture.targets.base import NotExecutable
 from sidecar.capture.targets.engine import Engine
@@ -89,7 +89,7 @@ class Premises:
                 self._end_processes()
             self._clear_engine()
             for each in self.workspaces():
-                each.close(mounted=False)
+                lifetime.close(each, mounted=False)
             for entry in bundle_index.entries():
                 if Path(entry.place).parent == self.bundles:
                     entry.forget()
