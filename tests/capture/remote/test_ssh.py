@@ -14,7 +14,8 @@ import pytest
 
 from sidecar.core.bundle import manifest
 from sidecar.core.kit import cache
-from tests.support import manual, ssh
+from tests.conftest import FIXTURES
+from tests.support import manual, ssh, stand_in_ncu, stand_in_nsys
 from tests.support.command import SIDECAR, Live, bundles, call, errors_of, eventually, lacking, only_bundle, sidecar
 from tests.support.hanging import PROGRAMS, line_of
 
@@ -275,3 +276,15 @@ def test_a_stuck_jobs_answer_arrives_while_it_hangs(far):
         assert only_bundle().summary["stuck"]["where"] == line_of("at_exit.py", "# waits")
         live.process.terminate()
         live.finish()
+
+
+@pytest.mark.thorough
+def test_mode_hot_runs_twice_there_and_is_joined_here(far, nsys, ncu):
+    tracer = stand_in_nsys.install(nsys, FIXTURES / "range-kinds.nsys-rep")
+    measurer = stand_in_ncu.install(ncu, FIXTURES / "range-kinds.ncu-rep")
+    hot = ["run", "--mode=hot", "--strict", "--nsys", Path(tracer).absolute(), "--ncu", Path(measurer).absolute()]
+    result = over_ssh(*hot, "--", "echo", "ran")
+    assert (result.returncode, result.stdout) == (0, "ran\nran\n"), result.stderr
+    assert (only_bundle().summary["hot"]["covered_fraction"], only_bundle().manifest["exit_code"]) == (1, 0)
+    preview = over_ssh(*hot, "--dry-run", "--from", only_bundle().path, "--", "echo", "ran")
+    assert (preview.returncode, "The agent would run: ncu" in preview.stderr) == (0, True), preview.stderr
