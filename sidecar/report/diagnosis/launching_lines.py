@@ -30,7 +30,7 @@ def launching_lines(lines: PythonLines, work: GpuWork, division: Division | None
     samples = np.full(len(rows), NO_SAMPLE)
     for thread, own in columns.members(work.owner[rows]):
         launched = work.launched[rows[own]]
-        place = np.arange(len(own))
+        place: Ints = np.arange(len(own))
         if division and thread == division.sequence.thread:
             place = columns.rank_within(np.searchsorted(division.launch_times(), launched, "right"))
         same = place << 32 | work.operation[rows[own]]

@@ -86,7 +86,8 @@ def _add_line(limit: Limit, run: Run, line: Line) -> None:
 
 def _rows_in_trace(run: Run, chosen: Mask) -> Ints:
     calls = run.graph.calls
-    return np.unique(calls.row[chosen & (calls.row != NONE) & (calls.weight > 0)])
+    rows: Ints = np.unique(calls.row[chosen & (calls.row != NONE) & (calls.weight > 0)])
+    return rows
 
 
 def _by_name(run: Run, chosen: Mask) -> list[GuiltyCall]:

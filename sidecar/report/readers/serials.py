@@ -165,7 +165,7 @@ def _without_serials(family: Family, names: list[list[str]]) -> list[str]:
     if blank:
         blank |= {at for at, field in fields.items() if field.is_measurement()}
     # Fields that each have few values can still have too many together. Then those with the fewest stay.
-    kept = np.zeros(len(names), np.int64)
+    kept: Ints = np.zeros(len(names), np.int64)
     for at in sorted(fields.keys() - blank, key=lambda at: len(fields[at].values)):
         combinations, combination = columns.encode(kept << 32 | fields[at].value)
         if family.is_too_many(len(combinations)):

@@ -78,7 +78,8 @@ def _extra_work(run: Run, division: Division) -> Mask:
     step = run.step_of_call[work.call]
     is_beyond = columns.rank_within(step * kinds + run.operation) >= most[run.operation]
     is_of_a_stall = has_many_more[step] | run.work(run.gpu.to_host)
-    return work.is_own & division.stalled[step] & is_beyond & is_of_a_stall
+    is_extra: Mask = work.is_own & division.stalled[step] & is_beyond & is_of_a_stall
+    return is_extra
 
 
 def _long_pauses(run: Run, division: Division) -> Mask:

@@ -142,7 +142,7 @@ class _Stack:
         self._edges = edges
         self._covered = columns.Intervals(edges[:0], edges[:0])
         self._top: Ints = np.zeros(len(edges) - 1, np.int64)
-        self._floor = self._top
+        self._floor: Ints = self._top
 
     def begin_row(self) -> None:
         self._floor = self._top

@@ -56,7 +56,7 @@ class Nest:
 
     def outermost(self, spans: Ints, is_wanted: list[bool]) -> Ints:
         """Give the outermost span, at or around each of these, whose value is wanted."""
-        found = np.full(len(spans), NO_SPAN)
+        found: Ints = np.full(len(spans), NO_SPAN)
         if not any(is_wanted):
             return found
         wanted: NDArray[np.bool_] = np.array([*is_wanted, False])
