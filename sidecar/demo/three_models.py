@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import nvtx
+from sidecar.demo.ranges import Ranges
 
 LAYERS = {"detector": 7, "segmenter": 11, "tracker": 3}
 ROUNDS = 20
@@ -80,11 +80,12 @@ class Gpu:
 
 def main() -> None:
     gpu = None if "--no-gpu" in sys.argv else Gpu()
+    ranges = Ranges()
 
     def serve(name: str) -> None:
         run = gpu.model() if gpu else lambda layers: time.sleep(layers / 1000)
         for _ in range(ROUNDS):
-            with nvtx.annotate(name):
+            with ranges.named(name):
                 run(LAYERS[name])
 
     with ThreadPoolExecutor(len(LAYERS)) as pool:

@@ -6,8 +6,7 @@ This needs only the NVIDIA driver, so its "layers" are one simple kernel.
 import ctypes
 import sys
 
-import nvtx
-
+from sidecar.demo.ranges import Ranges
 from sidecar.demo.three_models import Gpu
 
 STEPS, LAYERS, BATCH = 30, 40, 512
@@ -17,8 +16,9 @@ def main() -> None:
     gpu, cuda = Gpu(), ctypes.CDLL("libcuda.so.1")
     model, size = gpu.model(floats=1 << 25), ctypes.c_size_t
     on_gpu, scores = gpu.allocate(4 * BATCH), (ctypes.c_float * BATCH)()
+    ranges = Ranges()
     for _ in range(STEPS):
-        with nvtx.annotate("step"):
+        with ranges.named("step"):
             model(LAYERS)
             if "--fixed" in sys.argv:
                 cuda.cuMemcpyDtoH_v2(scores, on_gpu, size(4 * BATCH))
