@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import msgspec
-import pyarrow as pa
 from rich.console import Console
 
 from sidecar.capture.collect import latest
 from sidecar.core.errors import SidecarError
-from sidecar.report.analysis import rows
 from sidecar.report.analysis.diff.comparing import Diff, compare
 from sidecar.report.analysis.opening import Opener
 from sidecar.report.analysis.result import Analysis
@@ -21,6 +21,9 @@ from sidecar.report.model.summary import Summary
 from sidecar.report.readers import saved_summary
 from sidecar.report.render.page import history, report_page
 from sidecar.report.render.terminal import screen
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Capture:
@@ -35,24 +38,24 @@ class Capture:
         self.summary: Summary = self._opened.summary
 
     @cached_property
-    def kernels(self) -> pa.Table:
+    def kernels(self) -> "pa.Table":
         """Give a row for each launch of a kernel, or of a CUDA graph that was traced whole."""
-        return rows.kernels(self._whole)
+        return _rows().kernels(self._whole)
 
     @cached_property
-    def operators(self) -> pa.Table:
+    def operators(self) -> "pa.Table":
         """Give a row for each operator, as one module and line call it in the steady steps. The costliest is first."""
-        return rows.operators(self._whole)
+        return _rows().operators(self._whole)
 
     @cached_property
-    def ranges(self) -> pa.Table:
+    def ranges(self) -> "pa.Table":
         """Give a row for each time that an NVTX range ran."""
-        return rows.ranges(self._whole)
+        return _rows().ranges(self._whole)
 
     @cached_property
-    def steps(self) -> pa.Table:
+    def steps(self) -> "pa.Table":
         """Give a row for each step of the GPU that sets the pace, warm-up included."""
-        return rows.steps(self._whole)
+        return _rows().steps(self._whole)
 
     @cached_property
     def _whole(self) -> Analysis:
@@ -117,6 +120,16 @@ def diff(a: Source, b: Source, *, fail_above: float | None = None) -> Comparison
     if comparison.outcome == "cannot-tell":
         raise CannotTell(comparison)
     return comparison
+
+
+def _rows() -> ModuleType:
+    """pyarrow is as large as all the rest, and only the tables need it."""
+    try:
+        from sidecar.report.analysis import rows
+    except ModuleNotFoundError as error:
+        remedy = "Run `pip install pyarrow` in this environment."
+        raise SidecarError(f"A capture's tables need {error.name}, which is not installed.", remedy) from error
+    return rows
 
 
 def _framed(page: str) -> str:

@@ -1,10 +1,9 @@
 """`sidecar history` shows step times from capture to capture, in a folder or in a cluster's store."""
 
 import argparse
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import msgspec
 
 from sidecar.capture.collect import bundle_index
 from sidecar.capture.collect.bundle_index import Entry
@@ -89,14 +88,17 @@ def _show(found: history.History) -> None:
 
 
 def _export(found: history.History, path: Path) -> None:
-    import pyarrow as pa
-    from pyarrow import parquet
+    from arro3.core import Array, DataType, Table
+    from arro3.io import write_parquet
 
-    numbers = {"failed": pa.bool_(), **dict.fromkeys(("step_ns", "dram_bytes_per_s", "items_per_step"), pa.float64())}
-    schema = pa.schema({name: numbers.get(name, pa.string()) for name in history.Capture.__struct_fields__})
+    kinds = dict.fromkeys(history.Capture.__struct_fields__, DataType.string())
+    kinds |= dict.fromkeys(("step_ns", "dram_bytes_per_s", "items_per_step"), DataType.float64())
+    kinds["failed"] = DataType.bool()
+    columns = {name: Array([getattr(each, name) for each in found.captures], kind) for name, kind in kinds.items()}
+    packed = io.BytesIO()
+    write_parquet(Table.from_pydict(columns), packed, compression="snappy")
     try:
-        with path.open("wb") as file:
-            parquet.write_table(pa.Table.from_pylist(msgspec.to_builtins(found.captures), schema), file)
+        path.write_bytes(packed.getvalue())
     except OSError as error:
         raise SidecarError(f"Cannot write {path}: {error.strerror}.", "Choose a writable place.") from error
     say(f"Wrote {path}.")

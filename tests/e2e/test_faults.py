@@ -264,7 +264,7 @@ def test_when_the_analysis_fails_the_raw_bundle_is_delivered(steps, use_own_cach
     # With the shared cache, this broken sidecar would also deliver the runs that other tests have abandoned.
     use_own_cache()
     Path("broken").mkdir()
-    Path("broken/pyarrow.py").write_text("raise MemoryError")
+    Path("broken/adbc_driver_sqlite.py").write_text("raise MemoryError")
     result = sidecar(
         "run",
         "--",

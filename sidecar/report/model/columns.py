@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from arro3.compute import dictionary_encode
+from arro3.core import Array, DataType, dictionary_dictionary, dictionary_indices
 from numpy.typing import NDArray
 
 from sidecar.report.model.trace import Floats, Ints
@@ -15,8 +15,15 @@ DURATION_BITS = 42  # This holds 73 minutes. Longer durations are sorted the slo
 
 def encode(values: Ints) -> tuple[Ints, Ints]:
     """Give the distinct values, and each row's index among them. This hashes, where numpy.unique would sort."""
-    encoded = pc.dictionary_encode(pa.array(values))
-    return encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
+    encoded = dictionary_encode(Array.from_numpy(np.ascontiguousarray(values)))
+    return dictionary_dictionary(encoded).to_numpy(), dictionary_indices(encoded).to_numpy()
+
+
+def encode_texts(texts: Array) -> tuple[list[str], Ints]:
+    """Do the same for texts, which need not be valid UTF-8."""
+    encoded = dictionary_encode(texts.cast(DataType.binary()))
+    distinct = [raw.decode(errors="replace") for raw in dictionary_dictionary(encoded).to_pylist()]
+    return distinct, dictionary_indices(encoded).to_numpy()
 
 
 def paired(high: Ints, low: Ints) -> Ints:

@@ -10,7 +10,7 @@ from tests.support.exports import Export
 
 WITHOUT_LINUX = """
 import os, select, signal, socket, sys, sysconfig
-import numpy, pyarrow
+import numpy
 for module, names in {
     os: "sched_getaffinity sched_setaffinity memfd_create pidfd_open pipe2 eventfd O_PATH O_TMPFILE getxattr splice",
     signal: "sigtimedwait sigwaitinfo pidfd_send_signal SIGRTMIN SIGRTMAX SIGPWR",

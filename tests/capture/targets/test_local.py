@@ -157,7 +157,7 @@ def test_nothing_is_left_running_or_on_disk(steps):
 
 def test_the_start_does_not_wait_for_analysis_libraries(nsys):
     code = "import sys, sidecar.cli.run, sidecar.capture.run.command; print(*sys.modules)"
-    assert not {"numpy", "pyarrow", "rich", "requests", "rattler", "docker", "jinja2", "yaml"} & set(
+    assert not {"numpy", "arro3", "pyarrow", "rich", "requests", "rattler", "docker", "jinja2", "yaml"} & set(
         call(sys.executable, "-c", code).stdout.split()
     )
 

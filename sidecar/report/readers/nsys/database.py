@@ -1,10 +1,9 @@
 """Read an SQLite file into columns, quickly and without writing anything beside it."""
 
-import contextlib
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,13 @@ from typing import Any
 import adbc_driver_manager
 import adbc_driver_sqlite
 import numpy as np
-import pyarrow as pa
+from arro3.core import Array, DataType, Table
 
 from sidecar.report.model.trace import Ints
 
 CHUNK_ROWS = 250_000  # This bounds the memory of rows that are read only to be filtered. Fewer fragment the heap.
 WORKERS = min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, 8)
-ERRORS = (sqlite3.Error, adbc_driver_manager.Error, pa.ArrowException, OSError)
+ERRORS = (sqlite3.Error, adbc_driver_manager.Error, OSError)
 
 
 class Database:
@@ -68,25 +67,32 @@ class Database:
 
         def read(first: int) -> Sequence[Ints] | None:
             within = f"rowid BETWEEN {first} AND {min(first + step - 1, high)}"
-            with self._reader(f"SELECT {', '.join(expressions)} FROM {table} WHERE {within} AND ({where})") as reader:
-                piece = reader.read_all()
-            arrays = (column.combine_chunks() for column in piece.columns)
-            plain = [array if pa.types.is_string(array.type) else array.to_numpy() for array in arrays]
-            return convert(*plain) if piece.num_rows else None
+            piece = self._table(f"SELECT {', '.join(expressions)} FROM {table} WHERE {within} AND ({where})")
+            return convert(*(_plain(column.combine_chunks()) for column in piece.columns)) if piece.num_rows else None
 
         with ThreadPoolExecutor(WORKERS) as pool:
             return [piece for piece in pool.map(read, range(low, high + 1, step)) if piece is not None]
 
-    @contextlib.contextmanager
-    def _reader(self, query: str) -> Iterator[Any]:
+    def _table(self, query: str) -> Table:
         with (
             adbc_driver_sqlite.connect(self._uri) as database,
             adbc_driver_manager.AdbcConnection(database) as connection,
             adbc_driver_manager.AdbcStatement(connection) as statement,
         ):
+            # Other threads run only while the first batch is read, so that one holds the whole piece.
+            statement.set_options(**{adbc_driver_sqlite.StatementOptions.BATCH_ROWS.value: str(CHUNK_ROWS)})
             statement.set_sql_query(query)
-            with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
-                yield reader
+            stream, _ = statement.execute_query()
+            try:
+                return Table.from_arrow(stream)
+            except Exception as error:  # arro3 has no class for its errors.
+                raise sqlite3.DatabaseError(str(error)) from error
+
+
+def _plain(column: Array) -> Ints | Array:
+    if column.null_count:
+        raise sqlite3.DataError("a column lacks some of its values")
+    return column if DataType.is_string(column.type) else column.to_numpy()
 
 
 def joined(pieces: list[Sequence[Ints]], width: int) -> list[Ints]:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from sidecar.protocol.labels import PREFIX
 from sidecar.report.model import columns
@@ -21,12 +20,11 @@ def read(export: Export, last_work: int) -> tuple[Ranges, list[Label]]:
     domains = {(pid_and_tid(tid)[0], domain): text or export.string(ref) for tid, domain, text, ref in created}
 
     def convert(start: Ints, end: Ints, global_id: Ints, domain: Ints, registered: Ints, text: Any) -> list[Ints]:
-        inline = pc.dictionary_encode(text)
-        texts = [raw.decode(errors="replace") for raw in inline.dictionary.cast("binary").to_pylist()]
+        texts, inline = columns.encode_texts(text)
         pids, pid = columns.encode(global_id >> 24 & ID_MASK)
         ids, which = columns.encode(domain)
         places, place = columns.encode(pid.astype(np.int64) << 32 | which)
-        name = np.where(registered >= 0, registered + len(texts), inline.indices.to_numpy())
+        name = np.where(registered >= 0, registered + len(texts), inline)
 
         def label(packed: int) -> Label:
             where, number = int(places[packed >> 40]), packed & ((1 << 40) - 1)

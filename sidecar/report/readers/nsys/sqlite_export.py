@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from sidecar.report.model.trace import (
     MOST_THREADS,
@@ -49,9 +48,7 @@ def is_export(database: Database) -> bool:
 
 
 def read(database: Database, tegra_peak: float | None = None) -> Trace:
-    trace = _Reader(database).trace(tegra_peak)
-    pa.default_memory_pool().release_unused()  # The analysis allocates through numpy, which cannot reuse Arrow's.
-    return trace
+    return _Reader(database).trace(tegra_peak)
 
 
 def cards(database: Database, tegra_peak: float | None = None) -> dict[int, Card]:
