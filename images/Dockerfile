@@ -34,7 +34,7 @@ COPY pyproject.toml README.md ./
 COPY scripts/build_native.py scripts/
 COPY sidecar sidecar
 RUN --mount=type=cache,target=/root/.cache,id=gpu-sidecar-compiler \
-    SIDECAR_BUILD_FOR=$(uname -m) pip install --verbose --no-deps --prefix /command . \
+    pip install --verbose --no-deps --prefix /command . \
     && install -D sidecar/agent/native/built/$(uname -m)/spare_shell /command/libexec/sh
 
 FROM libraries AS command

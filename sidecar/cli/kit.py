@@ -9,7 +9,7 @@ from sidecar.cli import Parser, add_action, command_parser
 from sidecar.core.console import printable, say
 from sidecar.core.errors import SidecarError, UsageError
 from sidecar.core.host import driver
-from sidecar.core.kit import agent, cache, choose, cupti, fetch, nsight, portable
+from sidecar.core.kit import agent, cache, choose, cupti, fetch, native_parts, nsight, portable
 from sidecar.core.kit.nsight import TOOLS
 from sidecar.core.kit.versions import Version, dotted, numbers
 from sidecar.core.units import size_text
@@ -110,6 +110,7 @@ def _fetch(options: argparse.Namespace) -> list[Path]:
     parts = list(dict.fromkeys([*profilers, *tracing, fetch.python(options.arch), *importers]))
     if options.portable:
         parts += portable.for_arch(options.arch, analyses=True).parts[:-1]
+        parts.append(native_parts.as_part(options.arch))
     state = f"Incomplete, with no {' or '.join(missing)}," if missing else "Ready"
     say(f"{state} in {cache.root()}: {', '.join(part.name for part in parts)}.")
     return parts

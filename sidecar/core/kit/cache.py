@@ -112,10 +112,14 @@ def _locked(folder: Path) -> Iterator[Path]:
 def part(name: str, build: Callable[[Path], object], arch: str = ARCH) -> Path:
     """Give the part's folder. If it is missing, `build` fills an empty one."""
     folder = parts_folder(arch) / name
+    if is_dry_run() and name.startswith(MADE_HERE):
+        return folder
+    return made_once(folder, build)
+
+
+def made_once(folder: Path, build: Callable[[Path], object]) -> Path:
     if not folder.exists():
-        if is_dry_run() and name.startswith(MADE_HERE):
-            return folder
-        before_fetching(name)
+        before_fetching(folder.name)
         with _locked(folder) as work:
             if not folder.exists():
                 work.mkdir()

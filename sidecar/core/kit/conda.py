@@ -5,6 +5,7 @@ import http.client
 import json
 import re
 import subprocess
+import sysconfig
 import tempfile
 import urllib.request
 from collections.abc import Callable
@@ -13,14 +14,16 @@ from typing import NamedTuple
 
 from conda_package_streaming.package_streaming import stream_conda_component
 
-from sidecar.core.console import progress
+from sidecar.core.console import progress, say
 from sidecar.core.errors import CannotProfile
 from sidecar.core.host.detached import start_detached
-from sidecar.core.kit import cache
+from sidecar.core.kit import cache, wheels
 from sidecar.core.kit.unpack import extract
 from sidecar.core.kit.versions import OLDEST_GLIBC, Version, dotted, numbers
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+INDEX_READER = "py-rattler==0.30.0"  # Its interface changes with each minor version.
+INDEX_READER_DOWNLOAD = "27 MB"
 NETWORK_LIMIT_S = 60
 OFFLINE_REMEDY = (
     "Check free disk, the network, any proxy and its CA (SSL_CERT_FILE). With no network, run "
@@ -48,9 +51,8 @@ class Package(NamedTuple):
 def search(spec: str, arch: str, *, with_needs: bool = False, may_lack: bool = False) -> list[Package]:
     """List the matching packages, oldest first. With `with_needs`, list the best one and all that it depends on."""
     cache.before_fetching(spec.split()[0])
-    with cache.writing():
-        cache.root().mkdir(parents=True, exist_ok=True)
-    arguments = [spec, SUBDIRS[arch], str(cache.root() / "index"), dotted(OLDEST_GLIBC) if with_needs else ""]
+    glibc = dotted(OLDEST_GLIBC) if with_needs else ""
+    arguments = [str(_index_reader(spec.split()[0])), spec, SUBDIRS[arch], str(cache.root() / "index"), glibc]
     index = start_detached("sidecar.core.kit.index", arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     try:
         answer, complaint = index.communicate()
@@ -70,6 +72,21 @@ def search(spec: str, arch: str, *, with_needs: bool = False, may_lack: bool = F
             "Install it on this machine. Name a profiler that is not on PATH with --nsys or --ncu.",
         )
     return found
+
+
+def _index_reader(wanted: str) -> Path:
+    """Fetch the library that reads the index. It is large, and a machine with a whole kit never needs it."""
+
+    def build(folder: Path) -> None:
+        say(f"Fetching py-rattler with pip, once ({INDEX_READER_DOWNLOAD}), to look for {wanted} on conda-forge.")
+        try:
+            wheels.install([INDEX_READER], folder, remedy=OFFLINE_REMEDY)
+        except CannotProfile as error:
+            raise CannotProfile(f"The kit lacks {wanted}, and {error.problem}", error.remedy) from error
+
+    # Machines of several kinds may share one home folder.
+    name = f"reader-{cache.digest(INDEX_READER, sysconfig.get_platform(), sysconfig.get_config_var('SOABI'))}"
+    return cache.made_once(cache.root() / "index" / name, build)
 
 
 def with_libraries(spec: str, libraries: tuple[str, ...], arch: str) -> list[Package]:

@@ -6,16 +6,16 @@ rattler's threads can still be calling into Python when it shuts down, which cra
 import asyncio
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
-
-from rattler import BuildString, Gateway, GenericVirtualPackage, PackageName, Version, solve
-from rattler.exceptions import GatewayError, SolverError
 
 LIMIT_S = 300  # A mirror without sharded indexes sends tens of megabytes.
 
 
 async def _query(spec: str, subdir: str, cache: str, glibc: str) -> list[object]:
+    from rattler import BuildString, Gateway, GenericVirtualPackage, PackageName, Version, solve
+
     gateway = Gateway(cache_dir=Path(cache))
     subdirs: list[Any] = [subdir, "noarch"]
     if glibc:
@@ -32,8 +32,11 @@ async def _query(spec: str, subdir: str, cache: str, glibc: str) -> list[object]
     ]
 
 
-def main(spec: str, subdir: str, cache: str, glibc: str = "") -> None:
+def main(rattler_folder: str, spec: str, subdir: str, cache: str, glibc: str = "") -> None:
     """Print the packages as JSON and exit 0, or else print the cause. Given a glibc, print a set that runs on it."""
+    sys.path.insert(0, rattler_folder)
+    from rattler.exceptions import GatewayError, SolverError
+
     try:
         answer, code = json.dumps(asyncio.run(asyncio.wait_for(_query(spec, subdir, cache, glibc), LIMIT_S))), 0
     except (GatewayError, SolverError, asyncio.TimeoutError) as error:

@@ -3,14 +3,11 @@
 import importlib.metadata
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from sidecar.core.console import progress, say
-from sidecar.core.errors import CannotProfile
-from sidecar.core.kit import cache
+from sidecar.core.console import say
+from sidecar.core.kit import cache, native_parts, wheels
 from sidecar.core.kit.agent import PACKAGE
 from sidecar.core.kit.versions import OLDEST_GLIBC
 from sidecar.core.units import size_text
@@ -23,7 +20,8 @@ PYTHON_FILES = re.compile(
     r"|lib/python3\.12/(?!test/|idlelib/|tkinter/|turtledemo/|ensurepip/|lib2to3/|pydoc_data/|config-).*\.(py|so)"
 )
 LIBRARIES = ("docker", "msgspec", "nvidia-ml-py", "pyyaml", "requests", "rich")
-FOR_ANALYSIS = ("adbc-driver-sqlite", "jinja2", "numpy", "pyarrow")  # A watch needs these too.
+# A watch needs these too.
+FOR_ANALYSIS = ("adbc-driver-sqlite", "arro3-compute", "arro3-core", "jinja2", "numpy")
 MAIN = """\
 import os
 import sys
@@ -81,21 +79,16 @@ def _libraries(names: tuple[str, ...], arch: str) -> Path:
     def build(folder: Path) -> None:
         say(f"Fetching {', '.join(names)} for {arch} with pip, once.")
         systems = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, OLDEST_GLIBC[1] + 1))]
-        command = [
-            *(sys.executable, "-Im", "pip", "install", "--quiet", "--no-compile", "--no-input", "--no-user"),
-            *("--only-binary=:all:", f"--python-version={PYTHON_VERSION}", "--implementation=cp", f"--target={folder}"),
+        for_that_python = [
+            f"--python-version={PYTHON_VERSION}",
+            "--implementation=cp",
             *(f"--platform={system}_{arch}" for system in systems),
         ]
-        with progress("Fetching libraries"):
-            done = subprocess.run(
-                [*command, *_requirements(names)], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
-            )
-        if done.returncode:
-            raise CannotProfile(
-                f"pip could not fetch sidecar's libraries for {arch}: {done.stderr.strip().rpartition(chr(10))[2]}",
-                f"Check the network and pip's settings. `sidecar kit export FILE --arch {arch} --portable` on a "
-                "connected machine packs them, and `sidecar kit import FILE` installs them here.",
-            )
+        remedy = (
+            f"Check the network and pip's settings. `sidecar kit export FILE --arch {arch} --portable` on a "
+            "connected machine packs them, and `sidecar kit import FILE` installs them here."
+        )
+        wheels.install(_requirements(names), folder, remedy=remedy, options=for_that_python)
         for unused in (*folder.glob("*/**/tests"), *folder.glob("*/include"), folder / "bin"):
             shutil.rmtree(unused, ignore_errors=True)
 
@@ -104,14 +97,18 @@ def _libraries(names: tuple[str, ...], arch: str) -> Path:
 
 def _code(arch: str) -> Path:
     """Copy this installation, so that both sides always run the same version."""
-    patterns = ("**/*.py", "report/render/page/templates/*", f"agent/native/built/{arch}/*")
-    sources = sorted(path for pattern in patterns for path in PACKAGE.glob(pattern))
+    patterns = ("**/*.py", "report/render/page/templates/*")
+    files = {path.relative_to(PACKAGE): path for pattern in patterns for path in sorted(PACKAGE.glob(pattern))}
+    for path in sorted(native_parts.for_arch(arch).iterdir()):
+        files[Path("agent/native/built", arch, path.name)] = path
     main = MAIN.format(libraries=[_name_of(LIBRARIES), _name_of(FOR_ANALYSIS)])
 
     def build(folder: Path) -> None:
         (folder / "__main__.py").write_text(main)
-        for source in sources:
-            (copy := folder / source.relative_to(PACKAGE.parent)).parent.mkdir(parents=True, exist_ok=True)
+        for name, source in files.items():
+            copy = folder / PACKAGE.name / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, copy)
 
-    return cache.part(f"agent-portable-{cache.digest(main, *(path.read_bytes() for path in sources))}", build, arch)
+    digest = cache.digest(main, *(path.read_bytes() for path in files.values()))
+    return cache.part(f"agent-portable-{digest}", build, arch)
