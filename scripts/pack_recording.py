@@ -1,6 +1,7 @@
 """Pack a capture for the demo or the tests. It gets a trimmed SQLite export, so that reading it needs no Nsight.
 
 python scripts/pack_recording.py BUNDLE sidecar/demo/slow.tar.xz [OLD=NEW]...
+python scripts/pack_recording.py REPORT.nsys-rep tests/fixtures/recordings/NAME.sqlite.xz [OLD=NEW]...
 
 Each OLD, such as a folder of the recording machine, is replaced in the command, the stacks and the labels.
 """
@@ -23,6 +24,7 @@ from sidecar.core.kit.nsight_export import NsightExport
 KEPT = (
     "CUPTI_ACTIVITY_KIND_",
     "ENUM_",
+    "GPU_METRICS",
     "NVTX_",
     "StringIds",
     "TARGET_INFO_GPU",
@@ -50,6 +52,11 @@ def trim(export: Path, renamed: dict[str, str]) -> None:
         callers = "SELECT globalTid FROM CUPTI_ACTIVITY_KIND_RUNTIME"
         database.execute(f"DELETE FROM ThreadNames WHERE globalTid NOT IN ({callers})")
         database.execute("UPDATE TARGET_INFO_GPU SET uuid = ?, busLocation = ''", [NO_UUID])
+        if "GPU_METRICS" in tables:  # The samples are most of such a file, so only those of the memory traffic stay.
+            database.execute("DELETE FROM TARGET_INFO_GPU_METRICS WHERE metricName NOT LIKE 'DRAM%'")
+            database.execute(
+                "DELETE FROM GPU_METRICS WHERE metricId NOT IN (SELECT metricId FROM TARGET_INFO_GPU_METRICS)"
+            )
 
         used = [
             f"SELECT {column} FROM {table} WHERE {column} IS NOT NULL"
@@ -70,7 +77,14 @@ def with_new_names(text: str, renamed: dict[str, str]) -> str:
     return UUID.sub(NO_UUID, text)
 
 
-def main(bundle: Path, packed: Path, renamed: dict[str, str]) -> None:
+def pack_report(report: Path, packed: Path, renamed: dict[str, str]) -> None:
+    with tempfile.TemporaryDirectory() as work:
+        export = NsightExport().export(report, Path(work))
+        trim(export, renamed)
+        packed.write_bytes(lzma.compress(export.read_bytes(), preset=9))
+
+
+def pack_bundle(bundle: Path, packed: Path, renamed: dict[str, str]) -> None:
     recorded = manifest.read(bundle)
     command = [with_new_names(word, renamed) for word in recorded.command or ()]
     made = replace(recorded, id=f"recorded-{packed.name.removesuffix('.tar.xz')}", command=command, files=[])
@@ -86,4 +100,6 @@ def main(bundle: Path, packed: Path, renamed: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute(), Path(sys.argv[2]), dict(pair.split("=", 1) for pair in sys.argv[3:]))
+    capture = Path(sys.argv[1]).absolute()
+    pack = pack_bundle if capture.is_dir() else pack_report
+    pack(capture, Path(sys.argv[2]), dict(pair.split("=", 1) for pair in sys.argv[3:]))

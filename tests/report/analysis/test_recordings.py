@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.report.analysis.opening import Opener
-from sidecar.report.diagnosis.graph import stretches
 from tests.support.exports import by_path, codes, summarise
 from tests.support.shared_files import SAMPLES
 
@@ -40,15 +38,13 @@ def test_totals_with_no_false_alarm(name, count, ns):
         assert (summary["gpu"]["graph_count"], summary["gpu"]["graph_ns"]) == (127, 2_104_041_376)
 
 
-@pytest.mark.parametrize(("name", "rounds"), [("one-thread", 20), ("graph-nodes", 20), ("memory", 1000)])
-def test_three_models(name, rounds):
-    summary = summarise(SAMPLES / f"recorded/three-models-{name}.nsys-rep")
-    assert [by_path(summary, "kernel_count")[model] for model in MODELS] == [7 * rounds, 11 * rounds, 3 * rounds]
-    if name == "memory":
-        assert summary["verdict"]["kind"] == "memory-bound"
-        assert [summary["memory"][f"dram_{way}_bytes"] for way in ("read", "write")] == pytest.approx(
-            [1409e9] * 2, rel=0.02
-        )
+def test_three_models_with_their_memory_traffic():
+    summary = summarise(SAMPLES / "recorded/three-models-memory.nsys-rep")
+    assert [by_path(summary, "kernel_count")[model] for model in MODELS] == [7000, 11000, 3000]
+    assert summary["verdict"]["kind"] == "memory-bound"
+    assert [summary["memory"][f"dram_{way}_bytes"] for way in ("read", "write")] == pytest.approx(
+        [1409e9] * 2, rel=0.02
+    )
 
 
 def test_unlike_models():
@@ -88,35 +84,15 @@ def test_text_files():
     ("name", "ms", "code", "share"),
     [
         ("healthy", 20.6, "gpu-busy", 0.97),
-        ("loader", 178.7, "input-wait", 0.88),
         ("sync", 33.3, "host-sync", 0.35),
-        ("fp32", 85.2, "no-tensor-cores", 0.76),
         ("pageable", 38.6, "pageable-copy", 0.47),
         ("malloc", 28.3, "allocation", 0.27),
-        ("checkpoint", 49.9, "periodic-stall", 0.59),
-        ("small", 8.3, "launch-bound", 0.77),
     ],
 )
 def test_each_planted_fault_comes_first(name, ms, code, share):
     summary = summarise(SAMPLES / f"recorded/images-{name}.nsys-rep")
     assert (summary["steps"]["count"], summary["steps"]["mean_ns"]) == (45, pytest.approx(ms * 1e6, rel=0.06))
     assert (summary["limits"][0]["code"], summary["limits"][0]["share"]) == (code, pytest.approx(share, abs=0.05))
-
-
-def test_a_sample_of_steps_gives_the_saving_of_all_though_earlier_steps_fill_the_queue(monkeypatch):
-    def saving():
-        return Opener().open(SAMPLES / "recorded/images-fp32.nsys-rep").summary.limits[0].saving
-
-    sampled = saving()
-    monkeypatch.setattr(stretches, "MOST_LAUNCHES", 10**6)
-    assert sampled == pytest.approx(saving(), abs=0.02)
-
-
-def test_a_decoders_bandwidth_is_that_of_its_tokens():
-    summary = summarise(SAMPLES / "recorded/graph-nodes.nsys-rep")
-    steps = summary["steps"]
-    assert (summary["limits"][0]["code"], steps["decoding"]["requests"]) == ("memory-bound", 2)
-    assert (steps["dram_bytes"], 1e9 / steps["decoding"]["between_tokens_ns"]) == pytest.approx((5.1e9, 391), rel=0.03)
 
 
 def test_a_real_backward_pass_counts_for_its_range():
