@@ -46,6 +46,13 @@ def test_what_a_file_does_not_hold_is_null_or_an_error():
     assert sidecar.open(Export().save("empty.sqlite")).kernels.schema == measured.kernels.schema
 
 
+def test_only_the_tables_need_pyarrow():
+    script = "import sys, sidecar; sys.modules['pyarrow'] = None; c = sidecar.open(sys.argv[1]); print(c); c.kernels"
+    result = call(sys.executable, "-c", script, FIXTURES / "three-models.sqlite")
+    assert "detector" in result.stdout
+    assert "SidecarError" in result.stderr and "pip install pyarrow" in result.stderr
+
+
 def test_diff_judges_and_does_not_pass_an_empty_capture():
     slow, fixed = sidecar.open(recorded("slow")), recorded("fixed")
     worse = sidecar.diff(fixed, slow, fail_above=5)

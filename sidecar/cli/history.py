@@ -94,9 +94,9 @@ def _export(found: history.History, path: Path) -> None:
     kinds = dict.fromkeys(history.Capture.__struct_fields__, DataType.string())
     kinds |= dict.fromkeys(("step_ns", "dram_bytes_per_s", "items_per_step"), DataType.float64())
     kinds["failed"] = DataType.bool()
-    columns = {name: Array([getattr(each, name) for each in found.captures], kind) for name, kind in kinds.items()}
+    columns = [Array([getattr(each, name) for each in found.captures], kind) for name, kind in kinds.items()]
     packed = io.BytesIO()
-    write_parquet(Table.from_pydict(columns), packed, compression="snappy")
+    write_parquet(Table.from_arrays(columns, names=list(kinds)), packed, compression="snappy")
     try:
         path.write_bytes(packed.getvalue())
     except OSError as error:

@@ -1,10 +1,11 @@
 """Test the demo. The fast tier has no network and an empty cache, so these also show that it downloads nothing."""
 
 import json
+import sys
 
 from sidecar.core import settings
 from sidecar.demo import story
-from tests.support.command import bundles, call, sidecar
+from tests.support.command import bundles, call, only_bundle, sidecar
 
 
 def test_it_tells_its_story_from_recordings_and_leaves_bundles_that_open():
@@ -25,6 +26,14 @@ def test_a_run_that_records_no_kernel_is_followed_by_the_recording(nsys, capfd):
     said = capfd.readouterr().err
     assert ("That did not work here, so this shows a recording" in said) == ("FAILED" in said)
     assert "What moved most" in said
+
+
+def test_its_programs_mark_their_ranges_with_no_library(nsys):
+    program = (sys.executable, "-m", "sidecar.demo.three_models", "--no-gpu")
+    assert call(*program).returncode == 0
+    assert sidecar("run", "--", *program).returncode == 0
+    counts = {each["path"][0]: each["count"] for each in only_bundle().summary["ranges"]}
+    assert counts == {"detector": 20, "segmenter": 20, "tracker": 20}
 
 
 def test_it_can_fill_a_volume(docker, container_name):

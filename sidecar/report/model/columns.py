@@ -15,6 +15,8 @@ DURATION_BITS = 42  # This holds 73 minutes. Longer durations are sorted the slo
 
 def encode(values: Ints) -> tuple[Ints, Ints]:
     """Give the distinct values, and each row's index among them. This hashes, where numpy.unique would sort."""
+    if not len(values):  # The arro3 that Python 3.10 gets refuses an empty array.
+        return values, np.zeros(0, np.int32)
     encoded = dictionary_encode(Array.from_numpy(np.ascontiguousarray(values)))
     return dictionary_dictionary(encoded).to_numpy(), dictionary_indices(encoded).to_numpy()
 
