@@ -127,8 +127,9 @@ def _rows() -> ModuleType:
     try:
         from sidecar.report.analysis import rows
     except ModuleNotFoundError as error:
-        remedy = "Run `pip install pyarrow` in this environment."
-        raise SidecarError(f"A capture's tables need {error.name}, which is not installed.", remedy) from error
+        # A traceback shows only the problem, so that names the remedy too.
+        problem = "A capture's tables need pyarrow, and `pip install pyarrow` adds it."
+        raise SidecarError(problem, "Install it into the same environment as sidecar.") from error
     return rows
 
 

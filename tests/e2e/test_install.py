@@ -43,6 +43,6 @@ def test_an_installation_records_and_reports(installer, source, wheel, steps, mo
     assert call("venv/bin/sidecar", "run", "--", steps, "count", "3").returncode == 0
     assert (only_bundle().steps, (only_bundle().path / "report.html").exists()) == (3, True)
     assert "train_images.py:51" in call("venv/bin/sidecar", "demo", "--recorded", "--out=demo").stderr
-    assert call("venv/bin/sidecar", "history", "demo", "--export=all.parquet").returncode == 0
+    assert call("venv/bin/sidecar", "history", "demo", "--parquet=all.parquet").returncode == 0
     megabytes = call("du", "-smc", "venv", "tools").stdout.split()[-2]
     assert int(megabytes) <= MOST_MEGABYTES
