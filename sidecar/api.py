@@ -13,6 +13,7 @@ import msgspec
 from rich.console import Console
 
 from sidecar.capture.collect import latest
+from sidecar.core.console import say
 from sidecar.core.errors import SidecarError
 from sidecar.report.analysis.diff.comparing import Diff, compare
 from sidecar.report.analysis.opening import Opener
@@ -27,7 +28,11 @@ if TYPE_CHECKING:
 
 
 class Capture:
-    """This is one opened capture. A notebook shows it as the report's page, and `print` as the terminal's report."""
+    """This is one opened capture. A notebook shows it as the report's page, and `print` as the terminal's report.
+
+    The tables need pyarrow. For a report of Nsight they also need Nsight, so the first one that you read may download
+    several hundred megabytes, after saying so on standard error.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = latest.resolved(Path(path).expanduser()).absolute()
@@ -62,6 +67,8 @@ class Capture:
         if self._is_summary:
             raise SidecarError(f"{self.path} is a summary, which has no tables.", "Open its bundle.")
         is_stored = self.summary.source.kind and not self._opened.contents.source.kind
+        if is_stored:
+            say(f"The tables of {self.path.name} need Nsight, which this machine lacks. Its summary does not.")
         whole = Opener().open(self.path) if is_stored else self._opened
         for finding in whole.summary.findings:  # Empty tables would say that nothing ran.
             if finding.code in ("report-unreadable", "import-failed"):

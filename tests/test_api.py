@@ -10,7 +10,10 @@ import pyarrow.compute as pc
 import pytest
 
 import sidecar
-from tests.conftest import FIXTURES
+from sidecar.core.errors import CannotProfile
+from sidecar.core.kit import choose, conda
+from sidecar.report.analysis import opening
+from tests.conftest import FIXTURES, RELEASED
 from tests.support.command import REPOSITORY, call
 from tests.support.exports import Export
 from tests.support.recordings import recorded
@@ -51,6 +54,28 @@ def test_only_the_tables_need_pyarrow():
     result = call(sys.executable, "-c", script, FIXTURES / "three-models.sqlite")
     assert "detector" in result.stdout
     assert "SidecarError" in result.stderr and "pip install pyarrow" in result.stderr
+
+
+def test_a_table_that_needs_nsight_says_why_and_how_much_before_it_downloads(monkeypatch, capsys):
+    said_before = []
+
+    def download(*_):
+        said_before.append(capsys.readouterr().err)
+        raise CannotProfile("The download failed.", "")
+
+    monkeypatch.setenv("SIDECAR_CACHE", str(Path("cache").absolute()))
+    monkeypatch.setattr(choose, "on_host", lambda _: [])
+    package = conda.Package("nsight-compute", (2099, 1), "", 373 * 10**6, "", ())
+    monkeypatch.setattr(conda, "search", lambda *_: [package])
+    monkeypatch.setattr(conda, "unpack", download)
+    bundle = RELEASED / "bundles/trace"
+    stored = sidecar.open(bundle / "summary.json").summary
+    monkeypatch.setattr(opening, "revision", lambda: stored.revision)  # Opening then has no use for Nsight.
+    capture = sidecar.open(bundle)
+    assert said_before == []
+    with pytest.raises(sidecar.SidecarError, match="The download failed"):
+        capture.kernels  # noqa: B018
+    assert "need Nsight" in said_before[0] and "373 MB" in said_before[0]
 
 
 def test_diff_judges_and_does_not_pass_an_empty_capture():
