@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from sidecar.core.kit import compiler
 
 THIS_PROCESSOR = platform.machine().replace("arm64", "aarch64")  # A Mac calls it arm64.
-CARRIED_PIP = "sidecar/core/kit/pip.zip"
+CARRIED_PIP = "sidecar/pip.zip"
 
 
 def compile_for(architectures: list[str]) -> None:

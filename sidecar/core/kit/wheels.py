@@ -11,7 +11,7 @@ from pathlib import Path
 from sidecar.core.console import progress
 from sidecar.core.errors import CannotProfile
 
-CARRIED_PIP = Path(__file__).with_name("pip.zip")
+CARRIED_PIP = Path(__file__).parents[2] / "pip.zip"
 PLAIN_INSTALL = ("--quiet", "--no-input", "--no-user", "--no-compile", "--disable-pip-version-check")
 RETRIES = 2  # pip's own five take eight seconds to find that there is no network.
 
