@@ -148,9 +148,10 @@ def test_the_grace_period_grows_only_where_an_agent_keeps_the_workloads_own(prof
     ],
 )
 def test_a_first_process_gets_only_the_signals_that_it_expects(code, is_expected):
+    waits = ("sleep", "sigtimedwait", "select", "poll_schedule")  # Python 3.10 sleeps in select.
     with subprocess.Popen([sys.executable, "-ISc", f"import signal, time; {code}"]) as child:
         try:
-            eventually(lambda: any(word in text_of(f"/proc/{child.pid}/wchan") for word in ("sleep", "sigtimedwait")))
+            eventually(lambda: any(word in text_of(f"/proc/{child.pid}/wchan") for word in waits))
             assert expects(child.pid, signal.SIGTERM) == is_expected
         finally:
             child.kill()
