@@ -89,7 +89,7 @@ class Run:
     @cached_property
     def idle_share(self) -> float:
         idle = self.gpu.idle.sum(where=self.steady)
-        return float(idle / max(1, idle + self.gpu.busy.sum(where=self.steady)))
+        return float(idle / max(1, float(idle + self.gpu.busy.sum(where=self.steady))))
 
     def on_the_wall_clock(self) -> tuple[int, int]:
         """Give the start and the end of the steady part."""

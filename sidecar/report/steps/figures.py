@@ -31,7 +31,7 @@ def of(division: Division, traffic: Traffic, items: float | None) -> Steps:
         deviation_ns=float(ns.std(ddof=1)) if len(ns) > 1 else 0,
         spread_ns=spread_of(ns),
         busy_fraction=min(1, float(busy[steady].sum() / max(1, ns.sum()))),
-        covered_fraction=float(busy.sum() / max(1, work.busy.sum())),
+        covered_fraction=float(busy.sum() / max(1, float(work.busy.sum()))),
         launches=float(np.diff(division.row_edges)[steady].mean()),
         input_bytes=float(np.median(copied[steady])) or None,
         slow_count=int(division.stalled.sum()),

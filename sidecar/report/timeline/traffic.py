@@ -73,7 +73,7 @@ class Traffic:
         return np.stack([each * self.peaks[gpu] * seconds for each in shares], axis=1)
 
     def _has_rate(self, gpu: int) -> bool:
-        return gpu in self.peaks and self._measured[gpu].sum() >= (1 - MOST_AT_FLOOR) * self._moved[gpu].sum()
+        return gpu in self.peaks and bool(self._measured[gpu].sum() >= (1 - MOST_AT_FLOOR) * self._moved[gpu].sum())
 
     def rate(self, gpu: int) -> float | None:
         """Give one GPU's mean rate over the span of all the work."""

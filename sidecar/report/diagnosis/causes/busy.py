@@ -1,6 +1,6 @@
 """The GPU runs kernels, and the trace shows no fault in them. That does not mean that they are efficient."""
 
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 
@@ -34,8 +34,11 @@ def evidence(run: Run, mine: Nodes) -> Evidence:
 
 def _by_class(run: Run, work: Mask) -> dict[str, float]:
     """Give each class of kernel its share of this work's time, the largest first."""
-    operations, totals = run.gpu.trace.operations, Counter[str]()
+    operations = run.gpu.trace.operations
+    totals = defaultdict[str, float](float)
     for at, ns in enumerate(np.bincount(run.operation[work], run.graph.work.on_path[work]).tolist()):
         if ns and operations[at].kind == Kind.KERNEL:
             totals[kernel_classes.class_of(operations[at].name)] += ns
-    return {name: ns / totals.total() for name, ns in totals.most_common()}
+    whole = sum(totals.values())
+    largest_first = sorted(totals, key=lambda name: -totals[name])
+    return {name: totals[name] / whole for name in largest_first}

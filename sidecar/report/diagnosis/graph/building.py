@@ -90,7 +90,7 @@ class _Builder:
         is_counted = work.launched >= stretch.first
         sets_pace = work.is_own if self._has_steps else np.ones(len(work.row), bool)
         last_led_in = work.call[~is_counted & work.is_own].max(initial=NONE)
-        call_weight = stretch.weight * (np.arange(len(calls.start)) > last_led_in)
+        call_weight = np.where(np.arange(len(calls.start)) > last_led_in, float(stretch.weight), 0.0)
         work_weight = np.where(is_counted, stretch.weight, 0.0)
         first = int(work.end[~is_counted & sets_pace].max(initial=stretch.lead_in))
         last = int(work.end[sets_pace].max(initial=first))
