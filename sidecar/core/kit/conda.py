@@ -113,9 +113,10 @@ def unpack(package: Package, into: Path, place: Callable[[str], str | None]) -> 
 def _download(package: Package, path: Path) -> None:
     """urllib trusts the system's certificates and SSL_CERT_FILE, as the index's client does."""
     checksum, request = hashlib.sha256(), urllib.request.Request(package.url, headers={"User-Agent": "gpu-sidecar"})
+    opener = urllib.request.build_opener()  # urlopen's own keeps the certificates and the proxy of its first use.
     try:
         with (
-            urllib.request.urlopen(request, timeout=NETWORK_LIMIT_S) as response,
+            opener.open(request, timeout=NETWORK_LIMIT_S) as response,
             progress(f"Fetching {package.name}", package.size) as advance,
             path.open("wb") as file,
         ):

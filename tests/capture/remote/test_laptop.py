@@ -10,6 +10,7 @@ from tests.support.exports import Export
 
 WITHOUT_LINUX = """
 import os, select, signal, socket, sys, sysconfig
+import urllib.request  # On a Mac this imports a module that only a Mac has.
 import numpy
 for module, names in {
     os: "sched_getaffinity sched_setaffinity memfd_create pidfd_open pipe2 eventfd O_PATH O_TMPFILE getxattr splice",

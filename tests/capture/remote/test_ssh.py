@@ -19,7 +19,10 @@ from tests.support.command import SIDECAR, Live, bundles, call, eventually, lack
 from tests.support.hanging import PROGRAMS, line_of
 
 ODD = ["a b", "$HOME", "`id`", "; touch oops", "it's", '"', "", "*", "line\nbreak", "\\", "é", "--out", "!x"]
-ON_A_MAC = "import sys; import numpy; sys.platform = 'darwin'; import sidecar.__main__"
+ON_A_MAC = (
+    "import sys, sysconfig, urllib.request, numpy; sysconfig.get_config_vars(); "
+    "sys.platform = 'darwin'; import sidecar.__main__"
+)
 
 
 def over_ssh(*arguments, **options):
