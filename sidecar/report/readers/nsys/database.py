@@ -53,12 +53,20 @@ class Database:
         return f"coalesce({', '.join([*(f'[{name}]' for name in present), default, '0'])})"
 
     def chunks(
-        self, table: str, expressions: Sequence[str], convert: Callable[..., Sequence[Ints]], where: str = "1"
+        self,
+        table: str,
+        expressions: Sequence[str],
+        convert: Callable[..., Sequence[Ints]],
+        where: str = "1",
+        *,
+        fractional: Sequence[str] = (),
     ) -> list[Sequence[Ints]]:
         """Read a large table in pieces, side by side. `convert` gets a piece's columns, and may shrink them.
 
         Numbers arrive as numpy arrays, and text as Arrow arrays. The first expression should begin with the column that
         comes last in the table. SQLite then finds all of a row's columns in one go, which can halve the time.
+
+        Each expression gives whole numbers, unless it is cast to text or is among the `fractional` ones.
         """
         if not self.columns(table):
             return []
@@ -68,7 +76,10 @@ class Database:
         def read(first: int) -> Sequence[Ints] | None:
             within = f"rowid BETWEEN {first} AND {min(first + step - 1, high)}"
             piece = self._table(f"SELECT {', '.join(expressions)} FROM {table} WHERE {within} AND ({where})")
-            return convert(*(_plain(column.combine_chunks()) for column in piece.columns)) if piece.num_rows else None
+            if not piece.num_rows:
+                return None
+            arrays = zip(expressions, (column.combine_chunks() for column in piece.columns), strict=True)
+            return convert(*(_checked(array, sql, may_be_fractional=sql in fractional) for sql, array in arrays))
 
         with ThreadPoolExecutor(WORKERS) as pool:
             return [piece for piece in pool.map(read, range(low, high + 1, step)) if piece is not None]
@@ -89,10 +100,14 @@ class Database:
                 raise sqlite3.DatabaseError(str(error)) from error
 
 
-def _plain(column: Array) -> Ints | Array:
-    if column.null_count:
-        raise sqlite3.DataError("a column lacks some of its values")
-    return column if DataType.is_string(column.type) else column.to_numpy()
+def _checked(column: Array, expression: str, *, may_be_fractional: bool) -> Ints | Array:
+    """SQLite lets any value stand in any column, and one odd value changes the type in which all of them arrive."""
+    if expression.endswith("AS TEXT)"):
+        return column
+    is_numeric = DataType.is_integer(column.type) or (may_be_fractional and DataType.is_floating(column.type))
+    if column.null_count or not is_numeric:
+        raise sqlite3.DataError("a value that should be a number is missing, or is something else")
+    return column.to_numpy()
 
 
 def joined(pieces: list[Sequence[Ints]], width: int) -> list[Ints]:

@@ -44,7 +44,8 @@ def _from_metrics(database: Database, table: str) -> Found:
         return {}
     where = f"metricId IN ({', '.join(str(metric) for _, metric in wanted)})"
     columns = [database.first_of(table, "value"), "timestamp", "typeId", "metricId"]
-    value, time, kinds, metrics = joined(database.chunks(table, columns, lambda *whole: whole, where), 4)
+    pieces = database.chunks(table, columns, lambda *whole: whole, where, fractional=columns[:1])
+    value, time, kinds, metrics = joined(pieces, 4)
     found: Found = defaultdict(dict)
     for (kind, metric), key in wanted.items():
         rows = (kinds == kind) & (metrics == metric)
