@@ -4,6 +4,7 @@ SIDECAR_BUILD_FOR names other processors, as a release does. Otherwise sidecar c
 """
 
 import importlib.metadata
+import io
 import os
 import platform
 import shutil
@@ -39,13 +40,16 @@ def compile_for(architectures: list[str]) -> None:
 
 
 def pack_pip(packed: Path) -> None:
-    draft = packed.with_name(f".{packed.name}.{os.getpid()}")  # A sidecar from this checkout may be running it.
-    with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-        for file in importlib.metadata.files("pip") or ():
-            is_needed = file.parts[0].startswith("pip") and file.suffix not in (".pyc", ".exe")
-            if is_needed:
-                archive.writestr(str(file), file.read_binary())
-    draft.replace(packed)
+    """The same pip gives the same bytes, and the file is then left alone, since this checkout may be running it."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for file in sorted(importlib.metadata.files("pip") or ()):
+            is_code = file.parts[0] == "pip" and file.suffix not in (".pyc", ".exe")
+            is_licence = "licenses" in file.parts
+            if is_code or is_licence:
+                archive.writestr(zipfile.ZipInfo(str(file)), file.read_binary(), zipfile.ZIP_DEFLATED)
+    if not packed.exists() or packed.read_bytes() != content.getvalue():
+        packed.write_bytes(content.getvalue())
 
 
 class NativeBuild(BuildHookInterface):  # type: ignore[misc]
