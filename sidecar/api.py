@@ -6,14 +6,15 @@ import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import msgspec
-import pyarrow as pa
 from rich.console import Console
 
 from sidecar.capture.collect import latest
+from sidecar.core.console import say
 from sidecar.core.errors import SidecarError
-from sidecar.report.analysis import rows
 from sidecar.report.analysis.diff.comparing import Diff, compare
 from sidecar.report.analysis.opening import Opener
 from sidecar.report.analysis.result import Analysis
@@ -22,9 +23,16 @@ from sidecar.report.readers import saved_summary
 from sidecar.report.render.page import history, report_page
 from sidecar.report.render.terminal import screen
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 
 class Capture:
-    """This is one opened capture. A notebook shows it as the report's page, and `print` as the terminal's report."""
+    """This is one opened capture. A notebook shows it as the report's page, and `print` as the terminal's report.
+
+    The tables need pyarrow. For a report of Nsight they also need Nsight, so the first one that you read may download
+    several hundred megabytes, after saying so on standard error.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = latest.resolved(Path(path).expanduser()).absolute()
@@ -35,30 +43,32 @@ class Capture:
         self.summary: Summary = self._opened.summary
 
     @cached_property
-    def kernels(self) -> pa.Table:
+    def kernels(self) -> "pa.Table":
         """Give a row for each launch of a kernel, or of a CUDA graph that was traced whole."""
-        return rows.kernels(self._whole)
+        return _rows().kernels(self._whole)
 
     @cached_property
-    def operators(self) -> pa.Table:
+    def operators(self) -> "pa.Table":
         """Give a row for each operator, as one module and line call it in the steady steps. The costliest is first."""
-        return rows.operators(self._whole)
+        return _rows().operators(self._whole)
 
     @cached_property
-    def ranges(self) -> pa.Table:
+    def ranges(self) -> "pa.Table":
         """Give a row for each time that an NVTX range ran."""
-        return rows.ranges(self._whole)
+        return _rows().ranges(self._whole)
 
     @cached_property
-    def steps(self) -> pa.Table:
+    def steps(self) -> "pa.Table":
         """Give a row for each step of the GPU that sets the pace, warm-up included."""
-        return rows.steps(self._whole)
+        return _rows().steps(self._whole)
 
     @cached_property
     def _whole(self) -> Analysis:
         if self._is_summary:
             raise SidecarError(f"{self.path} is a summary, which has no tables.", "Open its bundle.")
         is_stored = self.summary.source.kind and not self._opened.contents.source.kind
+        if is_stored:
+            say(f"The tables of {self.path.name} need Nsight, which this machine lacks. Its summary does not.")
         whole = Opener().open(self.path) if is_stored else self._opened
         for finding in whole.summary.findings:  # Empty tables would say that nothing ran.
             if finding.code in ("report-unreadable", "import-failed"):
@@ -117,6 +127,17 @@ def diff(a: Source, b: Source, *, fail_above: float | None = None) -> Comparison
     if comparison.outcome == "cannot-tell":
         raise CannotTell(comparison)
     return comparison
+
+
+def _rows() -> ModuleType:
+    """pyarrow is as large as all the rest, and only the tables need it."""
+    try:
+        from sidecar.report.analysis import rows
+    except ModuleNotFoundError as error:
+        # A traceback shows only the problem, so that names the remedy too.
+        problem = "A capture's tables need pyarrow, and `pip install pyarrow` adds it."
+        raise SidecarError(problem, "Install it into the same environment as sidecar.") from error
+    return rows
 
 
 def _framed(page: str) -> str:

@@ -1,10 +1,9 @@
 """Read an SQLite file into columns, quickly and without writing anything beside it."""
 
-import contextlib
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,13 @@ from typing import Any
 import adbc_driver_manager
 import adbc_driver_sqlite
 import numpy as np
-import pyarrow as pa
+from arro3.core import Array, DataType, Table
 
 from sidecar.report.model.trace import Ints
 
 CHUNK_ROWS = 250_000  # This bounds the memory of rows that are read only to be filtered. Fewer fragment the heap.
 WORKERS = min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, 8)
-ERRORS = (sqlite3.Error, adbc_driver_manager.Error, pa.ArrowException, OSError)
+ERRORS = (sqlite3.Error, adbc_driver_manager.Error, OSError)
 
 
 class Database:
@@ -54,12 +53,20 @@ class Database:
         return f"coalesce({', '.join([*(f'[{name}]' for name in present), default, '0'])})"
 
     def chunks(
-        self, table: str, expressions: Sequence[str], convert: Callable[..., Sequence[Ints]], where: str = "1"
+        self,
+        table: str,
+        expressions: Sequence[str],
+        convert: Callable[..., Sequence[Ints]],
+        where: str = "1",
+        *,
+        fractional: Sequence[str] = (),
     ) -> list[Sequence[Ints]]:
         """Read a large table in pieces, side by side. `convert` gets a piece's columns, and may shrink them.
 
         Numbers arrive as numpy arrays, and text as Arrow arrays. The first expression should begin with the column that
         comes last in the table. SQLite then finds all of a row's columns in one go, which can halve the time.
+
+        Each expression gives whole numbers, unless it is cast to text or is among the `fractional` ones.
         """
         if not self.columns(table):
             return []
@@ -68,25 +75,39 @@ class Database:
 
         def read(first: int) -> Sequence[Ints] | None:
             within = f"rowid BETWEEN {first} AND {min(first + step - 1, high)}"
-            with self._reader(f"SELECT {', '.join(expressions)} FROM {table} WHERE {within} AND ({where})") as reader:
-                piece = reader.read_all()
-            arrays = (column.combine_chunks() for column in piece.columns)
-            plain = [array if pa.types.is_string(array.type) else array.to_numpy() for array in arrays]
-            return convert(*plain) if piece.num_rows else None
+            piece = self._table(f"SELECT {', '.join(expressions)} FROM {table} WHERE {within} AND ({where})")
+            if not piece.num_rows:
+                return None
+            arrays = zip(expressions, (column.combine_chunks() for column in piece.columns), strict=True)
+            return convert(*(_checked(array, sql, may_be_fractional=sql in fractional) for sql, array in arrays))
 
         with ThreadPoolExecutor(WORKERS) as pool:
             return [piece for piece in pool.map(read, range(low, high + 1, step)) if piece is not None]
 
-    @contextlib.contextmanager
-    def _reader(self, query: str) -> Iterator[Any]:
+    def _table(self, query: str) -> Table:
         with (
             adbc_driver_sqlite.connect(self._uri) as database,
             adbc_driver_manager.AdbcConnection(database) as connection,
             adbc_driver_manager.AdbcStatement(connection) as statement,
         ):
+            # Other threads run only while the first batch is read, so that one holds the whole piece.
+            statement.set_options(**{adbc_driver_sqlite.StatementOptions.BATCH_ROWS.value: str(CHUNK_ROWS)})
             statement.set_sql_query(query)
-            with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
-                yield reader
+            stream, _ = statement.execute_query()
+            try:
+                return Table.from_arrow(stream)
+            except Exception as error:  # arro3 has no class for its errors.
+                raise sqlite3.DatabaseError(str(error)) from error
+
+
+def _checked(column: Array, expression: str, *, may_be_fractional: bool) -> Ints | Array:
+    """SQLite lets any value stand in any column, and one odd value changes the type in which all of them arrive."""
+    if expression.endswith("AS TEXT)"):
+        return column
+    is_numeric = DataType.is_integer(column.type) or (may_be_fractional and DataType.is_floating(column.type))
+    if column.null_count or not is_numeric:
+        raise sqlite3.DataError("a value that should be a number is missing, or is something else")
+    return column.to_numpy()
 
 
 def joined(pieces: list[Sequence[Ints]], width: int) -> list[Ints]:
