@@ -13,6 +13,7 @@ from tests.conftest import FIXTURES, RELEASED
 from tests.report.render.conftest import SCREENS, scrolls_sideways, smallest_text, tooltip
 from tests.support.exports import Export
 from tests.support.program import Program
+from tests.support.recordings import recorded
 
 
 def running_ahead(name="batch"):
@@ -159,3 +160,9 @@ def test_a_full_name_is_whole_or_says_what_is_left_out():
     html = report_page.render(Opener().open(Path(export.save())))
     assert "T, last&gt;(int)</code>" in html
     assert "x... (1,000 more characters are left out)</code>" in html
+
+
+def test_a_causes_source_line_is_not_broken_where_it_has_room(visit):
+    source = visit(recorded("slow"), **SCREENS["laptop"]).locator("#causes pre").first
+    count_lines = "e => { const text = new Range(); text.selectNodeContents(e); return text.getClientRects().length }"
+    assert (source.inner_text(), source.evaluate(count_lines)) == ("torch.cuda.empty_cache()", 1)
