@@ -1,37 +1,41 @@
-"""Print docs/troubleshooting.md from the catalogue that `sidecar explain` uses."""
+"""Print docs/troubleshooting.md from the findings' meanings and remedies."""
 
-from sidecar.core.findings.catalogue import CAUSES, CUPTI_ERROR, OTHER_CAUSES, SOME_ERROR
+from sidecar.core.findings.meanings import MEANINGS
 from sidecar.core.findings.remedies import REMEDIES
 
 HEAD = """# Troubleshooting
 
 ```sh
-sidecar doctor -- docker run --rm --gpus all IMAGE    # what will work, before running
-sidecar explain ncu.log                               # the cause of an error in any log of nsys or ncu
+sidecar doctor -- docker run --rm --gpus all IMAGE    # what will work, seen from inside the container
+sidecar explain ncu.log                               # the cause of an error in a whole log of nsys, ncu or your job
 ```
 
-`doctor` runs neither the workload nor a kernel, and pulls no image. Given a container's command, it looks from inside
-a container with the same GPUs, user and capabilities. Its output holds no variable, command or host name, so it can go
-into a bug report. Both commands take `--json`, and exit 0 whatever they find.
+`doctor` says whether each mode `works`, `may not work in full` or `does not work`, and then gives the reasons. It runs
+none of your code, and its output holds no variable, command or host name, so it can go into a bug report. Both commands
+take `--json`, and exit 0 whatever they find.
 
-`explain` knows CUPTI's errors by name and by number. From a framework's out-of-memory error it gives the figures, and
-says whether other processes, fragmentation or one huge tensor is to blame. It passes over advice and quoted code, and
-where a log names a tool's version with a GPU or a driver, it reasons from them. So give it the whole log. A remedy may
-be more exact than the one below, and in a bundle it is worded for Compose or Kubernetes where they ran the workload.
+## An empty or refused profile
 
-Under WSL2, nsys drops every kernel unless CUPTI converts the GPU's times. `sidecar run` sets NVIDIA's
-`CuptiUseRawGpuTimestamps=false` there, in the workload's `NSYS_CONFIG_DIRECTIVES`, which makes the times a little less
-exact. This has not been tried on a real WSL2. Counters must be allowed on Windows, in the NVIDIA Control Panel.
+sidecar never calls an empty capture a success. It gives a finding, with a code and a remedy:
 
-`scripts/troubleshooting.py` makes this page from the catalogue in `sidecar/core/findings`.
+```text
+error [no-cuda-data] The workload could see no GPU, so it ran no kernels.
+error [counter-permission] The driver restricts the GPU's counters to administrators.
+```
 
-| Finding | In a log, it means | What to do |
+An error means that the capture is empty or broken, and a warning that its figures may be too low. The exit code is
+still your program's, unless you give `--strict`. Most refusals are about [the counters](modes.md#the-counters), which
+the default mode does not need.
+
+Under WSL2, sidecar adds `CuptiUseRawGpuTimestamps=false` to `NSYS_CONFIG_DIRECTIVES`, without which nsys drops every
+kernel. That makes times a little less exact. Allow the counters in the NVIDIA Control Panel on Windows.
+
+## Every finding
+
+| Finding | Meaning | What to do |
 |---|---|---|"""
 
 if __name__ == "__main__":
-    causes = sorted((*CAUSES, *OTHER_CAUSES, CUPTI_ERROR, SOME_ERROR), key=lambda cause: bool(cause.fix))
-    meanings = {cause.code: cause.meaning for cause in reversed(causes)}
-    meanings["gpu-out-of-memory"] = "PyTorch, JAX, TensorFlow, CuPy, vLLM or CUDA itself ran out of GPU memory."
     print(HEAD)
     for code, remedy in sorted(REMEDIES.items()):
-        print(f"| `{code}` | {meanings.get(code, '')} | {remedy} |")
+        print(f"| `{code}` | {MEANINGS[code]} | {remedy} |")

@@ -79,7 +79,7 @@ REMEDIES = {
     codes.UNSAFE_CUPTI: (
         f"Use `--mode trace --on-demand`, in which nsys brings its own. Mode live takes the CUPTI of CUDA {LISTED}."
     ),
-    codes.STAYS_ON: "That is about 15% where kernels are tiny. A restart ends it. CUDA 13.0 Update 1 is free of it.",
+    codes.STAYS_ON: "A restart ends that cost, and CUDA 13.0 Update 1 is free of it.",
     "cupti-missing": "Run `sidecar kit fetch`, and start the workload again. Or use `--mode trace`.",
     "counter-library-missing": (
         "Remove that part with `sidecar kit remove`, and run `sidecar kit fetch`. A mirror of conda-forge must have "
@@ -125,7 +125,7 @@ REMEDIES = {
     codes.PROCESS_UNTRACED: "Pass the environment on to that process, or choose the process with --match.",
     codes.ENVIRONMENT_CLEARED: "Nothing, unless that process matters. Then choose it with --match.",
     codes.RECORDED_ENOUGH: (
-        "`--duration all` records a whole run. A job of many small kernels stays up to a tenth slower until it ends."
+        "`--duration all` records a whole run. A job of many small kernels stays somewhat slower until it ends."
     ),
     "ended-abruptly": "Nothing. All before that is complete.",
     "steps-doubtful": (

@@ -11,6 +11,7 @@ import pytest
 
 from sidecar.core.findings import cupti_errors
 from sidecar.core.findings.catalogue import CAUSES, OTHER_CAUSES
+from sidecar.core.findings.meanings import MEANINGS
 from sidecar.core.findings.messages import explain
 from sidecar.core.findings.remedies import REMEDIES
 from sidecar.protocol import cupti_results
@@ -163,5 +164,6 @@ def test_a_large_binary_log_is_streamed():
 
 def test_the_troubleshooting_page_is_current():
     assert {cause.code for cause in (*CAUSES, *OTHER_CAUSES)} <= REMEDIES.keys()
+    assert MEANINGS.keys() == REMEDIES.keys()
     page = call(sys.executable, REPOSITORY / "scripts/troubleshooting.py").stdout
     assert page == (REPOSITORY / "docs/troubleshooting.md").read_text()
