@@ -4,7 +4,7 @@
     capture.summary.limits[0].code
     sidecar.diff("profiles/BEFORE", capture)
 
-Only the names in `__all__` are public. To read the code, start with `cli/run.py` and docs/architecture.md.
+Only the names in `__all__` are public. To read the code, start with `cli/run.py` and ARCHITECTURE.md.
 """
 
 import importlib

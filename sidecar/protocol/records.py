@@ -1,6 +1,32 @@
 """Define the recorder's shared memory and its file, report.live. recorder.h is the same in C.
 
-docs/recorder.md describes the format.
+Numbers are little-endian, and times are nanoseconds since 1970. `HEADER` comes first, and then records of 48 bytes in
+the order in which they arrived:
+
+    offset  0     1      2       4    8     16      20           24     32   40
+    field   kind  flags  detail  pid  name  thread  correlation  start  end  value
+
+TEXT         A piece of a text. `name` is the text's id, `detail` the piece's number, and the last 32 bytes are UTF-8.
+             A zero byte ends the text.
+NOTE         `name` is a JSON text: a `ProcessNote` or the `ClosingNote`.
+KERNEL       `name` is its name, `detail` the GPU, `thread` the stream, and `value` its node in a CUDA graph, or 0.
+COPY, MEMSET They are like a kernel, but `value` is the bytes. A copy's `name` is CUPTI's number for its direction.
+CALL         It has `name` and `thread`, and `value` is its result. Its work has the same `pid` and `correlation`.
+             `detail` is the recorder's own number for the stream that it names, or 0.
+PUSH, POP    They have `name`, `thread` and `start`, and `value` is the text of the NVTX domain. A pop with a `name`
+             renames its range.
+START, END   They are like a push, and `end` is the range's id.
+THREAD       `name` is the name of `thread`.
+DEVICE       `name` is its name and `detail` its number in that process. `thread` and `correlation` hold its compute
+             capability, `start` and `end` its UUID, and `value` its peak bytes a second.
+DELIVERED    Every launch that this process made before `start` is in the file. If the process is killed, its later
+             records are left out of the report.
+EVENT        The call with the same `pid` and `correlation` named the CUDA event whose handle is `value`.
+GRID         The kernel with the same `pid`, `thread` and `start` had `value` threads. Kernels under 10 us have none.
+SM_COUNT     The GPU whose number is `detail` has `value` multiprocessors.
+
+`AFTER_LOSS` marks a thread's first record after some were dropped, and a push from before it is never paired with a
+later pop. A file with no closing note is read as far as it goes. A reader skips kinds that it does not know.
 """
 
 import ctypes

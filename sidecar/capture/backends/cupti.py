@@ -1,4 +1,4 @@
-"""Present our own recorder as a back end. docs/recorder.md describes it."""
+"""Present our own recorder as a back end. docs/live.md describes it."""
 
 from collections.abc import Callable
 from pathlib import Path

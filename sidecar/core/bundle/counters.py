@@ -1,4 +1,7 @@
-"""Read and write counters.jsonl, which holds the samples of the GPUs' counters in a window, one batch to a line."""
+"""Read and write counters.jsonl, which holds the samples of the GPUs' counters in a window, one batch to a line.
+
+`start` and `end` are nanoseconds after `t`, and each of `series` holds shares of the peak.
+"""
 
 import contextlib
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,8 @@
-"""Read and write network.jsonl, which holds the counters of network interfaces with one reading to a line."""
+"""Read and write network.jsonl, which holds the counters of network interfaces with one reading to a line.
+
+`bytes` holds what each interface has received and sent. About once a second, `links` holds its kind, its speed and its
+counters of congestion.
+"""
 
 import contextlib
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""Read and write stacks.jsonl, which holds samples of the workload's Python stacks, with one chunk to a line."""
+"""Read and write stacks.jsonl, which holds samples of the workload's Python stacks, with one chunk to a line.
+
+`frames` holds files, functions and lines, and each of `stacks` indexes those, innermost first. Each of `samples` has
+its microseconds after `t` (nanoseconds since 1970), a process, a thread and a stack.
+"""
 
 import contextlib
 from collections.abc import Iterable, Iterator

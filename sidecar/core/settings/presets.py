@@ -1,4 +1,9 @@
-"""List the nsys options that common servers and frameworks need. docs/live.md gives the source of each line."""
+"""List the nsys options that common servers and frameworks need.
+
+Each follows its project's own source and guide: vLLM's contributing/profiling.md, SGLang's
+developer_guide/benchmark_and_profiling.md, TensorRT-LLM's developer-guide/perf-analysis.md, and Triton's
+user_guide/debugging_guide.md. Triton has NVTX ranges only if it was built with them.
+"""
 
 import re
 from typing import Literal, NamedTuple

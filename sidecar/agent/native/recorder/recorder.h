@@ -1,4 +1,4 @@
-// Declare what the recorder's parts share. docs/recorder.md describes the design and the file format.
+// Declare what the recorder's parts share. ARCHITECTURE.md describes the design.
 // protocol/records.py repeats `struct shared`, `struct record` and the enums for the agent and the reader.
 #include "../common/common.h"
 

@@ -29,7 +29,7 @@ QUEUED_LAUNCHES = 2048
 QUEUES = 8
 PIDS_NAMED = 8
 LONGEST_QUOTE = 400
-# A window that closes while a thread is launching can cost that thread's kernels in every later one. See docs/live.md.
+# A window that closes while a thread is launching can cost that thread's kernels in every later one.
 RESTART = (
     "Restart the workload: once nsys has lost a thread in a later window, it records no more of its kernels. "
     "`--mode live` is made for many windows."

@@ -1,4 +1,9 @@
-"""Read which stream and which event each call of a recording named."""
+"""Read which stream and which event each call of a recording named.
+
+A stream is recognised by the work that was launched on it during the window. So what a wait was for stays unknown if
+its event was recorded before the window, if its stream launched nothing, or if a new stream got the address of one that
+the program had destroyed.
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Read one window of mode live. docs/recorder.md describes the format."""
+"""Read one window of mode live. protocol/records.py describes the format."""
 
 from pathlib import Path
 
