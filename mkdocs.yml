@@ -4,37 +4,35 @@ theme: {name: readthedocs, highlightjs: false}  # The highlighter would come fro
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 nav:
   - index.md
-  - Guides:
+  - Start here:
       - guides/slow-training.md
+      - frameworks.md
+      - causes.md
+  - Questions:
       - guides/try.md
       - guides/stuck.md
       - guides/start-up.md
-      - guides/bandwidth.md
-      - guides/llm-server.md
-      - guides/models.md
-      - guides/dla.md
-      - guides/empty-profile.md
       - guides/out-of-memory.md
+      - guides/llm-server.md
+      - guides/bandwidth.md
+      - guides/models.md
       - guides/ci.md
-      - guides/cluster.md
   - Recording:
       - modes.md
       - long-jobs.md
-      - probe.md
       - live.md
-      - recorder.md
-      - shared-machines.md
   - Where it runs:
       - docker.md
       - compose.md
-      - kubernetes.md
-      - store.md
-      - node-sampler.md
       - jetson.md
       - ssh.md
       - slurm.md
-  - Reading the results:
-      - causes.md
+  - Clusters:
+      - guides/cluster.md
+      - kubernetes.md
+      - store.md
+      - node-sampler.md
+  - Results:
       - reports.md
       - operators.md
       - history.md
@@ -44,7 +42,5 @@ nav:
       - reference.md
       - troubleshooting.md
       - kit.md
-      - faults.md
       - security.md
       - benchmarks.md
-      - architecture.md

@@ -1,4 +1,4 @@
-"""Show what `docker run IMAGE nsys profile PROGRAM` does under the faults of docs/faults.md. It needs no GPU.
+"""Show what `docker run IMAGE nsys profile PROGRAM` does under the faults of docs/long-jobs.md. It needs no GPU.
 
 python -m benchmarks.by_hand IMAGE      IMAGE needs sh, and `steps` from tests/workloads
 """

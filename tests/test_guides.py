@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sidecar.report.diagnosis.advice.table import CODES
 from tests.conftest import FIXTURES
 from tests.report.analysis.test_dla import Board
 from tests.support.command import REPOSITORY, call, sidecar
@@ -33,7 +34,7 @@ def test_models():
 def test_the_dla():
     before = Board().model("detector", 1, 0).sampled().save("a.sqlite")
     after = Board().model("detector", 1, 0, dla=0, gpu_ms=1).sampled().save("b.sqlite")
-    check("docs/guides/dla.md", sidecar("diff", before, after))
+    check("docs/jetson.md", sidecar("diff", before, after))
 
 
 def test_bandwidth(nsys):
@@ -54,7 +55,19 @@ def test_an_empty_profile(steps):
     if Path("/dev/nvidiactl").exists():
         pytest.skip("this machine has a GPU")
     check(
-        "docs/guides/empty-profile.md",
+        "docs/troubleshooting.md",
         sidecar("run", "--", steps, "count", "1"),
         sidecar("explain", "-", input="ERR_NVGPUCTRPERM"),
     )
+
+
+def test_every_cause_has_its_code_before_and_after():
+    page = (REPOSITORY / "docs/causes.md").read_text()
+    sections = [section for section in re.split(r"^### ", page, flags=re.M)[1:] if "```diff" in section]
+    shown = {code for section in sections for code in section.splitlines()[0].split(" and ")}
+    assert shown == set(CODES) - {"gpu-busy", "unexplained"}
+
+
+def test_the_manual_stays_short():
+    pages = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]
+    assert sum(len(page.read_text().split()) for page in pages) < 22_000

@@ -106,7 +106,7 @@ def test_on_a_jetson_it_never_subscribes_without_the_rights(cuda, cuda_image, ve
 
 
 def test_the_manual_lists_the_tables_versions():
-    page = (REPOSITORY / "docs/recorder.md").read_text()
+    page = (REPOSITORY / "docs/live.md").read_text()
     for stays_on in (False, True):
         releases = (each for each in cupti_versions.ACCEPTED if each.stays_on == stays_on)
         names = {130000: "13.0.0", 130001: "13.0 Update 1"}

@@ -1,4 +1,4 @@
-"""Test the faults of docs/faults.md, with real nsys on a real engine. test_cluster.py has Kubernetes's part."""
+"""Test the faults of docs/long-jobs.md, with real nsys on a real engine. test_cluster.py has Kubernetes's part."""
 
 import os
 import signal

@@ -28,7 +28,7 @@ REFUSALS = {
     r"--mode (kernels|memory|hot --from).* docker run": "could not select device driver",
     r"--mode (kernels|memory|hot --from)": "No GPU is visible there.",
 }
-SLOWEST_PAGES = ("compose.md", "live.md", "modes.md", "causes.md", "probe.md", "try.md", "llm-server.md")
+SLOWEST_PAGES = ("compose.md", "live.md", "modes.md", "frameworks.md", "try.md", "llm-server.md")
 RECORDS = r"sidecar (capture|run(?!.*(--dry-run| -d)))"
 PAGES = [page.name for page in manual.PAGES if manual.lines("here", page.name)]
 
@@ -51,7 +51,7 @@ def reader(request, readers_image, project, container_name, steps, monkeypatch):
     """Make the reader's folder, and return what stands for each of the docs' placeholders."""
     manual.put_on_path(monkeypatch)
     job = request.getfixturevalue("programs")["three_models"] if HAS_GPU else f"{steps} count 3"
-    for name in ("bin/python", "app"):
+    for name in ("bin/python", "bin/torchrun", "bin/accelerate", "app"):
         manual.script(name, f"exec {job}")
     manual.script("bin/autotag", f"echo {readers_image}")
     manual.script("bin/sudo", '[ "$1" = -E ] && shift; exec "$@"')

@@ -1,4 +1,4 @@
-"""Test the reader of report.live on files that are written here from the format in docs/recorder.md."""
+"""Test the reader of report.live on files that are written here from the format in protocol/records.py."""
 
 import json
 import struct
