@@ -37,10 +37,8 @@ def test_the_dla():
     check("docs/jetson.md", sidecar("diff", before, after))
 
 
-def test_bandwidth(nsys):
-    if not (report := SAMPLES / "recorded/graph-nodes.nsys-rep").exists():
-        pytest.skip("TESTS_SAMPLES does not have that recording")
-    check("docs/guides/bandwidth.md", sidecar("report", report))
+def test_bandwidth():
+    check("docs/guides/bandwidth.md", sidecar("report", FIXTURES / "recordings/graph-nodes.sqlite.xz"))
 
 
 @pytest.mark.thorough

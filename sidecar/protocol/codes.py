@@ -21,5 +21,9 @@ ATTACH_REFUSED = "attach-refused"
 FORKS_UNTRACED = "forks-not-traced"
 PROCESS_UNTRACED = "process-not-traced"
 ENVIRONMENT_CLEARED = "environment-cleared"
+SPARE_COPY = "from-spare-copy"
 STUCK = "stuck"
 RECORDED_ENOUGH = "recorded-enough"
+
+# A failure whose message ends so cost no process that was being traced already.
+ONLY_NEW_PROCESSES = "A process that first used CUDA or NVTX meanwhile was not traced."

@@ -1,4 +1,4 @@
-"""Define the recorder's shared memory and its file, report.live. recorder.h is the same in C.
+"""Define the recorder's shared memory and its file, report.live. recorder.h and records.h are the same in C.
 
 Numbers are little-endian, and times are nanoseconds since 1970. `HEADER` comes first, and then records of 48 bytes in
 the order in which they arrived:
@@ -25,6 +25,13 @@ EVENT        The call with the same `pid` and `correlation` named the CUDA event
 GRID         The kernel with the same `pid`, `thread` and `start` had `value` threads. Kernels under 10 us have none.
 SM_COUNT     The GPU whose number is `detail` has `value` multiprocessors.
 
+A spare copy of nsys's records begins with the note {"is_spare": true}. Its calls are stamped by nsys's clock and its
+work by the GPU's, `OF_DRIVER` marks a call of the driver, and it has three more kinds:
+
+CLOCK        nsys's clock read `value` between the wall times `start` and `end`.
+GRAPH        A whole CUDA graph. It is like a kernel, and `value` is its id.
+STREAM       The call with the same `pid` and `correlation` named the stream `thread`.
+
 `AFTER_LOSS` marks a thread's first record after some were dropped, and a push from before it is never paired with a
 later pop. A file with no closing note is read as far as it goes. A reader skips kinds that it does not know.
 """
@@ -40,7 +47,7 @@ SLOTS, RECORD_BYTES, TEXT_BYTES, RING_OFFSET = 1 << 18, 48, 32, 4096
 SHARED_BYTES = RING_OFFSET + SLOTS * RECORD_BYTES
 MAGIC = b"gpu-sidecar recording\n"
 HEADER = struct.Struct("<32sI4xQ")  # This holds the magic, the format, and the wall clock when the window opened.
-AFTER_LOSS, PAGEABLE = 1, 2  # These are a record's flags.
+AFTER_LOSS, PAGEABLE, OF_DRIVER = 1, 2, 4  # These are a record's flags.
 THREAD_NAME, RING_NAME = "gpu-sidecar", "gpu-sidecar-ring"
 MOST_ACCEPTED = 64
 
@@ -62,6 +69,10 @@ class Kind(IntEnum):
     EVENT = 14
     GRID = 15
     SM_COUNT = 16
+    # Only a spare copy has these.
+    CLOCK = 17
+    GRAPH = 18
+    STREAM = 19
 
 
 class Outcome(IntEnum):
@@ -121,7 +132,13 @@ class ClosingNote(TypedDict):
     turned_away: int  # The agent had no room for this many processes.
 
 
-def note(number: int, content: ProcessNote | ClosingNote) -> bytes:
+class SpareNote(TypedDict):
+    """This begins a file that was made of the escorts' spare copies, because nsys saved no report."""
+
+    is_spare: bool
+
+
+def note(number: int, content: ProcessNote | ClosingNote | SpareNote) -> bytes:
     """Encode a window's nth note. The id of its text is even, and those that a process sends are odd."""
     text, name = json.dumps(content).encode() + b"\0", 2 * number + 2
     pieces = [(Kind.TEXT, at // TEXT_BYTES, text[at : at + TEXT_BYTES]) for at in range(0, len(text), TEXT_BYTES)]

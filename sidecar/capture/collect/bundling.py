@@ -12,15 +12,16 @@ from msgspec.structs import replace
 from sidecar.capture import backends
 from sidecar.capture.backends.leaks import withhold_if_leaking
 from sidecar.capture.collect import capture_status, deliver, ending
-from sidecar.capture.collect.deliver import Delivered
+from sidecar.capture.collect.deliver import Delivered, Delivery
 from sidecar.capture.collect.workspace import Workspace
 from sidecar.core import findings
-from sidecar.core.bundle import counters, gpu_failure, network, sensors, stacks, standstill, workload
+from sidecar.core.bundle import counters, gpu_failure, network, sensors, spare_copy, stacks, standstill, workload
 from sidecar.core.bundle import manifest as manifests
 from sidecar.core.bundle.scratch import Capture, Window
 from sidecar.core.findings import Finding
 from sidecar.core.kit import cache
 from sidecar.protocol import layout
+from sidecar.protocol.messages import State
 from sidecar.protocol.standstill import LATEST, Standstill
 
 
@@ -52,8 +53,8 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
         manifest.coverage = state.get("coverage")
         if state["exit_code"] is not None:
             manifest.exit_code = state["exit_code"]
-    if workspace.trace:  # We cut this run short, so its exit code says nothing.
-        manifest.exit_code = workspace.manifest.exit_code
+    if workspace.first_run:  # We cut this run short, so its exit code says nothing.
+        manifest.exit_code = workspace.first_run.exit_code
     agent = Capture(capture.folder.parent) if window else capture
     saw_end = not window or not state or state["phase"] != "done" or state["exit_code"] is not None
     ended_in = agent.standstill(LATEST) if saw_end else None
@@ -62,9 +63,9 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
         with deliver.sealing(workspace, manifest) as draft:
             (draft / layout.LOG).write_text(log, encoding="utf-8")
             sensors.write(draft, end.readings)
-            if workspace.trace:
-                shutil.copyfile(workspace.trace, draft / f"{layout.REPORT}.nsys-rep")
-                for sampled in sampled_beside(Path(workspace.trace)):
+            if workspace.first_run:
+                shutil.copyfile(workspace.first_run.trace, draft / f"{layout.REPORT}.nsys-rep")
+                for sampled in sampled_beside(Path(workspace.first_run.trace)):
                     shutil.copyfile(sampled, draft / sampled.name)
             elif state:
                 if "python" not in workspace.profile.no_sample:  # An agent that attaches has no plan, and samples.
@@ -78,20 +79,37 @@ def _collect(workspace: Workspace, capture: Capture, name: str, exit_code: int |
             with tempfile.TemporaryDirectory(dir=workspace.folder) as work:
                 report = capture.copy_report(Path(work))
                 found = capture_status.judge(
-                    state, log, has_report=bool(report), profile=workspace.profile, is_window=bool(window)
+                    state,
+                    log,
+                    has_report=bool(report),
+                    profile=workspace.profile,
+                    is_window=bool(window),
+                    how_to_get_gpu=workspace.how_to_get_gpu,
                 )
                 if report:
                     program = Path(workspace.program) if workspace.program and not workspace.is_raw else None
                     found += withhold_if_leaking(report, workspace.folder, name) or backend.store_report(
                         report, draft, program, workspace.import_limit
                     )
+                is_lost = not report or any(each.code == "import-failed" for each in found)
+                if is_lost and (spare := _spare_copy_of(capture, state, Path(work))):
+                    report = Path(shutil.move(spare, draft))
+                    found = capture_status.with_a_spare_copy(found)
             if failure and not report:  # It came after the recording, whose bundle has the report.
                 found = capture_status.without_a_missing_report(found)
             if ended_in:
                 standstill.write(draft, ended_in, with_source=workspace.profile.keeps_source)
                 found.append(standstill.finding(ended_in))
             manifest.findings = findings.worst_first([*manifest.findings, *end.findings, *found])
-    return deliver.complete(workspace, manifests.read(Path(workspace.out, name)), state and state["request"])
+    return deliver.complete(
+        Delivery.of(workspace), manifests.read(Path(workspace.out, name)), state and state["request"]
+    )
+
+
+def _spare_copy_of(capture: Capture, state: State | None, into: Path) -> Path | None:
+    if not state or state["windows"] is not None:  # Each window has its own.
+        return None
+    return spare_copy.joined(capture, ending.nanoseconds(state["started"]), into)
 
 
 def collect_standstill(
@@ -109,7 +127,7 @@ def collect_standstill(
         with deliver.sealing(workspace, manifest) as draft:
             standstill.write(draft, found, with_source=workspace.profile.keeps_source)
             workload.write(draft, agent.sensor_logs(layout.WORKLOAD_LOGS), with_source=False)
-    return deliver.complete(workspace, manifests.read(Path(workspace.out, name)))
+    return deliver.complete(Delivery.of(workspace), manifests.read(Path(workspace.out, name)))
 
 
 def sampled_beside(trace: Path) -> list[Path]:
@@ -124,7 +142,7 @@ def collect_nothing(workspace: Workspace, why: Finding, exit_code: int | None, n
     manifest.id, manifest.started = name or manifest.id, iso(time.time())
     with deliver.sealing(workspace, manifest) as draft:
         (draft / layout.LOG).touch()
-    return deliver.complete(workspace, manifest)
+    return deliver.complete(Delivery.of(workspace), manifest)
 
 
 def iso(seconds: float | None) -> str | None:

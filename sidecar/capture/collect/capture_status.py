@@ -14,15 +14,26 @@ from sidecar.protocol import codes
 from sidecar.protocol.messages import State
 
 UNSTARTED = (codes.PROFILER_DID_NOT_START, codes.DISK_FULL, codes.LOW_MEMORY)
+KILLED_FIRST = "killed-before-finalize"
+MADE_GOOD = (KILLED_FIRST, "import-failed")
+FROM_SPARE_COPY = (
+    "nsys left no usable report, so this one is made from the spare copy that sidecar keeps of its records."
+)
 BETWEEN_WINDOWS = findings.error("target-failed", "The workload ended between windows, so there is no report.")
 
 
 def judge(
-    state: State | None, log: str, *, has_report: bool, profile: Profile, is_window: bool = False
+    state: State | None,
+    log: str,
+    *,
+    has_report: bool,
+    profile: Profile,
+    is_window: bool = False,
+    how_to_get_gpu: str | None = None,
 ) -> list[Finding]:
     if state is None or state["phase"] not in ("done", "refused"):
         when = "while the report was being saved" if state and state["phase"] == "finishing" else "in mid-run"
-        return [*recognise(log), findings.error("killed-before-finalize", f"The workload's agent was killed {when}.")]
+        return [*recognise(log), findings.error(KILLED_FIRST, f"The workload's agent was killed {when}.")]
 
     ran, backend = state["phase"] == "done", backends.of(profile)
     fate = " The workload was not started." if not ran else "" if is_window else " The workload ran unprofiled."
@@ -39,7 +50,7 @@ def judge(
     ):
         found.append(backend.why_no_report(log))  # Even with no GPU it would have saved a report.
     if not state["gpu_visible"]:
-        fix = "Run it on a machine with an NVIDIA GPU and driver, and give a container `--gpus all`."
+        fix = how_to_get_gpu or "Run it on a machine with an NVIDIA GPU and driver, and give a container `--gpus all`."
         message = "The workload could see no GPU, so it ran no kernels." if ran else "No GPU is visible there."
         vague = found and found[0].code == codes.PROFILER_DID_NOT_START  # What follows is then the likelier cause.
         found.insert(0 if vague else len(found), findings.error("no-cuda-data", message, fix))
@@ -54,6 +65,12 @@ def judge(
 
 def without_a_missing_report(found: list[Finding]) -> list[Finding]:
     return [finding for finding in found if finding != BETWEEN_WINDOWS]
+
+
+def with_a_spare_copy(found: list[Finding]) -> list[Finding]:
+    """What kept nsys from saving its report has then cost no more than the last moments."""
+    softened = [replace(each, severity="warning") if each.code in MADE_GOOD else each for each in found]
+    return [*softened, findings.info(codes.SPARE_COPY, FROM_SPARE_COPY)]
 
 
 def never_started(match: tuple[str, ...]) -> Finding:

@@ -22,6 +22,7 @@ _OWN = {
     "environment-leak": "The profiler stored environment variables, so its report was kept out of the bundle.",
     "events-dropped": "The profiler could not keep all the events.",
     "forks-not-traced": "nsys missed workers that were forked after their parent had used CUDA or NVTX.",
+    "from-spare-copy": "nsys left no usable report, so this one is from sidecar's spare copy of its records.",
     "gaps": "Some of the time was not sampled, and byte totals leave it out.",
     "gpu-differs": "The two captures are from different kinds of GPU.",
     "gpu-idle": "The GPU ran no kernel while it was watched.",

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sidecar.core.units import share_text, size_text, time_text
 from sidecar.report.model.switches import SWITCHES
-from sidecar.report.model.trials import Baseline, Edit, Trial, Tried
+from sidecar.report.model.trials import NOISY, Baseline, Edit, Trial, Tried
 
 RESULTS = {
     "same": "the results are the same",
@@ -67,6 +67,8 @@ def conclusion(tried: Tried) -> str:
     if not tried.accepted:
         if tried.untried:
             return "Nothing found so far."
+        if _may_hide_a_gain(tried):
+            return "Nothing found, but the times vary too much to rule a gain out."
         if tried.trials:
             return "Nothing found: no trial made it faster with the same results."
         return "Nothing found: no switch fits this program and its causes."
@@ -74,11 +76,18 @@ def conclusion(tried: Tried) -> str:
     return f"Make {changes}, to be {tried.accepted[-1].speedup:.3g} times as fast:"
 
 
+def _may_hide_a_gain(tried: Tried) -> bool:
+    return tried.baseline.noise > NOISY and any(trial.outcome == "within-noise" for trial in tried.trials)
+
+
 def notes(tried: Tried) -> list[str]:
     baseline = tried.baseline
     said = []
     if any(trial.name in SWITCHES and SWITCHES[trial.name].lowers_precision for trial in tried.accepted):
         said.append(CONVERGENCE)
+    if _may_hide_a_gain(tried):
+        spread = f"from {time_text(min(baseline.runs_ns))} to {time_text(max(baseline.runs_ns))}"
+        said.append(f"As it is, a step took {spread}. If other work shares the CPUs, try again without it.")
     if tried.untried:
         said.append(f"Not tried: {', '.join(tried.untried)}.")
     how = "under the profiler" if baseline.is_traced else "with no profiler"
