@@ -1,5 +1,5 @@
 // Define the records of report.live, which the recorder writes and the escort keeps as a spare copy.
-// docs/recorder.md describes them, and protocol/records.py repeats them for the agent and the reader.
+// protocol/records.py describes them, and repeats them for the agent and the reader.
 #pragma once
 #include "common.h"
 

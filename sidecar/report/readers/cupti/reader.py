@@ -1,4 +1,4 @@
-"""Read one window of mode live, or a spare copy of nsys's records. docs/recorder.md describes the format."""
+"""Read one window of mode live, or a spare copy of nsys's records. protocol/records.py describes the format."""
 
 from pathlib import Path
 
