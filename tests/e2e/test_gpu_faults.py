@@ -37,7 +37,7 @@ print("kernel", gpu_probe.main())
 
 def test_a_process_that_starts_on_a_full_disk_runs_its_kernels(nsys, programs, small_disk, use_own_cache):
     disk = use_own_cache(small_disk("400m"))
-    fill = f"cat /dev/zero >{disk}/filler; while [ -e $NVTX_INJECTION64_PATH ]; do sleep 0.01; done"
+    fill = f"cat /dev/zero >{disk}/filler; while [ -e $GPU_SIDECAR_NSYS ]; do sleep 0.01; done"
     script = f"{fill}; {programs['three_models']}; code=$?; rm {disk}/filler; sleep 1; exit $code"
     result = sidecar("run", "--", "sh", "-c", script)
     assert (result.returncode, result.stdout) == (0, PRINTED), result.stderr

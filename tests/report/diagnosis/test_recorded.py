@@ -57,3 +57,10 @@ def test_the_probe_tells_steps_from_like_layers_and_short_kernels_can_block():
 def test_an_evaluation_has_its_own_line_and_not_the_models():
     first = summary_of("train_clicks-evaluate").limits[0]
     assert (first.code, first.where) == ("periodic-stall", "train_clicks.py:68")
+
+
+def test_reads_with_no_launch_between_them_are_counted_each_and_named_at_their_own_line():
+    """This is the demo's train.py. It waits for its kernels on one line, and then reads 512 numbers on another."""
+    first = summary_of("read-backs").limits[0]
+    assert (first.code, first.where) == ("host-sync", "train.py:27")
+    assert first.message == "The CPU waits for the GPU 512 times a step, to read one number."

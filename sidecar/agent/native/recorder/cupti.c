@@ -284,7 +284,7 @@ static bool await_records(uint64_t closed) {
 void stop_cupti(bool patiently, bool may_switch_off) {
   takes_calls = false;
   uint64_t closed = now();
-  if (patiently && may_switch_off) usleep(SETTLE_MS * 1000);
+  if (patiently) usleep(SETTLE_MS * 1000);  // A call may be in our callback, or have no record in a buffer yet.
   if (may_switch_off && pause_calls()) {
     disable_activities();
     resume_calls();

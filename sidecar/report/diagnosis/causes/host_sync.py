@@ -8,7 +8,7 @@ import numpy as np
 
 from sidecar.report.diagnosis import copies, edits
 from sidecar.report.diagnosis.cause import Claim, Evidence, Proof
-from sidecar.report.diagnosis.graph.tables import NONE, Does, Nodes, after
+from sidecar.report.diagnosis.graph.tables import NONE, Does, Nodes, after, marked
 from sidecar.report.diagnosis.run import Line, Run
 from sidecar.report.timeline.gpu_work import Mask
 
@@ -49,7 +49,7 @@ def _for_each_item(run: Run, reads: Mask) -> Nodes:
 def evidence(run: Run, mine: Nodes) -> Evidence:
     graph = run.graph
     waits = mine.calls & (graph.calls.awaited != NONE)
-    count = graph.calls.weight[waits & ~after(waits)].sum()  # A read is often a copy and then a wait for it.
+    count = graph.calls.weight[_separate(waits, graph.calls_launching(mine.work))].sum()
     size = float(np.median(run.copied_bytes[mine.work])) if mine.work.any() else 0
     if graph.work.weight[mine.work].sum() < count / 2 or not size:
         kind = "synchronize"
@@ -65,9 +65,24 @@ def evidence(run: Run, mine: Nodes) -> Evidence:
     return Evidence(kind, facts, edits.removed(mine), least, line, calls=waits)
 
 
+def _separate(waits: Mask, reads: Mask) -> Mask:
+    """Mark each occasion of waiting once. A read is often a copy and then a wait for it, and a wait may come first.
+
+    host   |launches|wait|read|wait|read|wait|read|
+                     ^              ^         ^
+    """
+    begins = waits & ~after(waits)
+    occasion = np.cumsum(begins)
+    waiting_reads = np.flatnonzero(waits & reads)
+    further_reads = waiting_reads[1:][np.diff(occasion[waiting_reads]) == 0]
+    return begins | marked(len(waits), further_reads)
+
+
 def _line_of_reads(run: Run, mine: Nodes, waits: Mask) -> Line:
     """Each read counts for as long as the thread waited for it."""
-    calls = run.graph.calls
+    graph = run.graph
+    calls = graph.calls
     in_calls_ns = (calls.end - calls.start) * calls.weight
     waited_ns = np.bincount(calls.awaited[waits], in_calls_ns[waits], len(mine.work)).astype(float)
-    return run.operators.line(mine.work, waited_ns) or run.line_of(mine)
+    reading = mine.calls & (graph.calls_launching(mine.work) | graph.calls_awaiting(mine.work))
+    return run.operators.line(mine.work, waited_ns) or run.line_of(graph.select(calls=reading))
