@@ -4,7 +4,7 @@
 #include <cupti.h>
 #include <stdio.h>
 
-static const CUstream STREAM = (CUstream)0x7000;
+static const CUstream GIVEN_STREAM = (CUstream)0x7000;
 static const CUevent HANDLE = (CUevent)0x9000;
 static uint32_t last_id;
 
@@ -21,24 +21,24 @@ static void expect(const char *name, const void *arguments, uint16_t stream, CUe
 #define EXPECT(name, stream, event, ...) expect(#name, &(name##_params){__VA_ARGS__}, stream, event)
 
 int main(void) {
-  uint16_t own = number_of((uintptr_t)STREAM);
-  EXPECT(cuLaunchKernel, own, NULL, .hStream = STREAM);
-  EXPECT(cuLaunchKernel_ptsz, own, NULL, .hStream = STREAM);
-  EXPECT(cuLaunchCooperativeKernel, own, NULL, .hStream = STREAM);
-  EXPECT(cuLaunchKernelEx, own, NULL, .config = &(CUlaunchConfig){.hStream = STREAM});
-  EXPECT(cuGraphLaunch, own, NULL, .hStream = STREAM);
-  EXPECT(cuMemcpyAsync, own, NULL, .hStream = STREAM);
-  EXPECT(cuMemcpyHtoDAsync_v2, own, NULL, .hStream = STREAM);
-  EXPECT(cuMemcpyDtoHAsync_v2_ptsz, own, NULL, .hStream = STREAM);
-  EXPECT(cuMemcpyDtoDAsync_v2, own, NULL, .hStream = STREAM);
-  EXPECT(cuMemsetD8Async, own, NULL, .hStream = STREAM);
-  EXPECT(cuMemsetD32Async, own, NULL, .hStream = STREAM);
-  EXPECT(cuStreamSynchronize, own, NULL, .hStream = STREAM);
-  EXPECT(cuStreamWaitEvent, own, HANDLE, .hStream = STREAM, .hEvent = HANDLE);
-  EXPECT(cuEventRecord, own, HANDLE, .hStream = STREAM, .hEvent = HANDLE);
-  EXPECT(cuEventRecordWithFlags, own, HANDLE, .hStream = STREAM, .hEvent = HANDLE);
+  uint16_t own = number_of((uintptr_t)GIVEN_STREAM);
+  EXPECT(cuLaunchKernel, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuLaunchKernel_ptsz, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuLaunchCooperativeKernel, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuLaunchKernelEx, own, NULL, .config = &(CUlaunchConfig){.hStream = GIVEN_STREAM});
+  EXPECT(cuGraphLaunch, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuMemcpyAsync, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuMemcpyHtoDAsync_v2, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuMemcpyDtoHAsync_v2_ptsz, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuMemcpyDtoDAsync_v2, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuMemsetD8Async, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuMemsetD32Async, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuStreamSynchronize, own, NULL, .hStream = GIVEN_STREAM);
+  EXPECT(cuStreamWaitEvent, own, HANDLE, .hStream = GIVEN_STREAM, .hEvent = HANDLE);
+  EXPECT(cuEventRecord, own, HANDLE, .hStream = GIVEN_STREAM, .hEvent = HANDLE);
+  EXPECT(cuEventRecordWithFlags, own, HANDLE, .hStream = GIVEN_STREAM, .hEvent = HANDLE);
   EXPECT(cuEventSynchronize, 0, HANDLE, .hEvent = HANDLE);
-  EXPECT(cuMemcpyPeerAsync, 0, NULL, .hStream = STREAM);
+  EXPECT(cuMemcpyPeerAsync, 0, NULL, .hStream = GIVEN_STREAM);
 
   uint16_t legacy = ask("cuStreamSynchronize", &(CUstream){CU_STREAM_LEGACY}, 1).stream;
   uint16_t per_thread = ask("cuStreamSynchronize", &(CUstream){CU_STREAM_PER_THREAD}, 1).stream;
@@ -48,5 +48,5 @@ int main(void) {
   if (legacy == ask("cuStreamSynchronize", &(CUstream){NULL}, 2).stream) puts("two contexts share a default stream");
 
   for (uint64_t each = 1; each <= 100 * STREAMS; each++) number_of(each << 20);
-  if (number_of(0x8000) || number_of((uintptr_t)STREAM) != own) puts("a full table gives wrong numbers");
+  if (number_of(0x8000) || number_of((uintptr_t)GIVEN_STREAM) != own) puts("a full table gives wrong numbers");
 }

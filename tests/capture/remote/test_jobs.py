@@ -124,7 +124,7 @@ def test_the_docs_commands(slurm, sif, steps, monkeypatch):
     ours = {"IMAGE.sif python train.py": f"-u {sif} steps count 1", "IMAGE.sif": f"-u {sif}"}
     for line in manual.lines("job"):
         code, said = manual.typed(line, ours | {"python train.py|./solver": f"{steps} count 1"})
-        assert (code, "Slowest: rank" in said or "For every mode:\n  error [no-cuda-data]" in said) == (0, True), said
+        assert (code, "Slowest: rank" in said or "For every mode:\r\n  error [no-cuda-data]" in said) == (0, True), said
 
 
 @pytest.mark.thorough

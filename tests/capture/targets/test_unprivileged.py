@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from sidecar.core.host import driver
 from tests.support.command import SIDECAR, Live, errors_of, only_bundle, sidecar
 
 
@@ -21,7 +22,7 @@ def test_a_read_only_image_is_profiled_with_no_privilege(sif, line):
     result = sidecar("run", "--", *line.replace("IMAGE", str(sif)).split())
     assert (result.returncode, result.stdout) == (6, "done\n"), result.stderr
     assert (only_bundle().steps, only_bundle().manifest["image"]) == (4, str(sif))
-    assert "give a container `--nv`" in result.stderr or "no-cuda-data" not in only_bundle().codes
+    assert driver.cuda_version() or "Run it on a machine with an NVIDIA GPU" in result.stderr
     assert hashlib.sha256(sif.read_bytes()).digest() == before
 
 
