@@ -45,7 +45,7 @@ def pack_pip(packed: Path) -> None:
     with zipfile.ZipFile(content, "w") as archive:
         for file in sorted(importlib.metadata.files("pip") or ()):
             is_code = file.parts[0] == "pip" and file.suffix not in (".pyc", ".exe")
-            is_licence = "licenses" in file.parts
+            is_licence = file.parts[0].endswith(".dist-info") and "licenses" in file.parts
             if is_code or is_licence:
                 archive.writestr(zipfile.ZipInfo(str(file)), file.read_binary(), zipfile.ZIP_DEFLATED)
     if not packed.exists() or packed.read_bytes() != content.getvalue():

@@ -6,13 +6,15 @@ from sidecar.core.findings.remedies import REMEDIES
 HEAD = """# Troubleshooting
 
 ```sh
-sidecar doctor -- docker run --rm --gpus all IMAGE    # what will work, seen from inside the container
+sidecar doctor -- docker run --rm --gpus all IMAGE    # what will work in that container
 sidecar explain ncu.log                               # the cause of an error in a whole log of nsys, ncu or your job
+sidecar explain no-cuda-data                          # what a code in brackets means
 ```
 
-`doctor` says whether each mode `works`, `may not work in full` or `does not work`, and then gives the reasons. It runs
-none of your code, and its output holds no variable, command or host name, so it can go into a bug report. Both commands
-take `--json`, and exit 0 whatever they find.
+`doctor` says whether each mode `works`, `may not work in full` or `does not work`, and then gives the reasons. It
+judges from inside the container, but the facts that it lists first are the host's. It runs none of your code, and its
+output holds no variable, command or host name, so it can go into a bug report. Both commands take `--json`, and exit 0
+whatever they find.
 
 ## An empty or refused profile
 

@@ -6,7 +6,7 @@ import statistics
 from typing import NamedTuple
 
 from sidecar.capture.trials import checking, edits
-from sidecar.capture.trials.bench import Bench, Measured
+from sidecar.capture.trials.bench import Bench, Measured, OutOfTime
 from sidecar.capture.trials.choosing import Candidate
 from sidecar.capture.trials.orders import Ran
 from sidecar.capture.trials.timing import Timing
@@ -17,9 +17,9 @@ from sidecar.report.model.trials import NOISY, Baseline, Outcome, Trial, Tried
 
 LEAST_NOISE = 0.03  # Two runs that agree more closely than this do so by luck.
 TIMES_THE_ERROR = 2
-CLEAR_WIN = 0.25  # A smaller gain must show in a second run too, since one run in a few is that lucky.
-# Where noise is as large as the gain, this many runs must each beat every run without the switch. Against four of
-# those, luck does that once in 35 times.
+CLEAR_WIN = 0.25  # One run in a few is lucky enough for a smaller gain.
+# Where a gain is not clear, this many runs must each beat every run without the switch. Against four of those, luck
+# does that once in 35 times.
 DECIDING_RUNS = 3
 OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|_ALLOC_FAILED|\bMemoryError")
 KILLED = 137  # The kernel ends a process in this way when the machine or the container has no memory left.
@@ -76,15 +76,10 @@ class Search:
         rounds = any(each.switch.rounds for each in stack)
         trial.results, trial.reason = checking.check(measured.ran, *self._baselines, rounds=rounds, by_chance=by_chance)
         step = Step(stack, [measured.timing])
-        while trial.results != "different" and self._is_in_doubt(step):
-            if not self._beats_the_noise(step):
-                # Runs with and without the switch take turns, so that a machine that calms down favours neither.
-                self._repeat_the_best(f"Running it again without {candidate.name}")
-            again = self._bench.measure(stack, f"Confirming {candidate.name}")
-            if not again.timing or again.ran.has_failed:
-                trial.outcome, trial.reason = failure_of(again.ran)
-                return trial
-            step.timings.append(again.timing)
+        failed = None if trial.results == "different" else self._confirm(step, candidate.name)
+        if failed:
+            trial.outcome, trial.reason = failure_of(failed)
+            return trial
 
         trial.step_ns = step.ns
         trial.speedup = self.tried.baseline.step_ns / step.ns
@@ -95,6 +90,25 @@ class Search:
             self._accept(trial, step)
             trial.edits = edits.of(candidate, measured.ran)
         return trial
+
+    def _confirm(self, step: Step, name: str) -> Ran | None:
+        """Run without and with the switch in turn, so that a machine that calms down favours neither.
+
+        Give the run that failed, if one did.
+        """
+        while len(step.timings) < DECIDING_RUNS and self._is_ahead_by(step, LEAST_NOISE):
+            try:
+                self._repeat_the_best(f"Running it again without {name}")
+            except OutOfTime:
+                if not self._is_clear(step):
+                    raise
+            if self._is_clear(step) or not self._is_ahead_by(step, LEAST_NOISE):
+                break
+            again = self._bench.measure(step.stack, f"Confirming {name}")
+            if not again.timing or again.ran.has_failed:
+                return again.ran
+            step.timings.append(again.timing)
+        return None
 
     def _repeat_the_best(self, title: str) -> None:
         again = self._bench.measure(self._best.stack, title)
@@ -126,19 +140,12 @@ class Search:
         """This is a share of the faster step, so that even great noise cannot hide a step that has almost gone."""
         return 1 / (1 - self._gain(step)) > 1 + share
 
-    def _beats_the_noise(self, step: Step) -> bool:
-        return self._is_ahead_by(step, self._noise(step))
-
-    def _is_in_doubt(self, step: Step) -> bool:
-        """Say whether another run could still decide that it wins."""
-        runs = len(step.timings)
-        if self._beats_the_noise(step):
-            return runs == 1 and self._gain(step) < CLEAR_WIN
-        return runs < DECIDING_RUNS and self._is_ahead_by(step, LEAST_NOISE)
+    def _is_clear(self, step: Step) -> bool:
+        return self._gain(step) >= CLEAR_WIN and self._is_ahead_by(step, self._noise(step))
 
     def _wins(self, step: Step) -> bool:
         has_always_led = len(step.timings) >= DECIDING_RUNS and self._is_ahead_by(step, LEAST_NOISE)
-        return has_always_led or self._beats_the_noise(step)
+        return has_always_led or self._is_clear(step)
 
     def _outcome(self, step: Step) -> Outcome:
         if self._wins(step):

@@ -73,6 +73,7 @@ _OWN = {
     "steps-not-recorded": "The trace does not hold the steps that --steps asked for.",
     "stuck": "The job has stopped making progress.",
     "summary-outdated": "Another version made this summary, and it cannot be renewed here.",
+    "target-failed": "The workload exited with an error or by a signal, which may have been your own Ctrl-C.",
     "too-many-threads": "More threads are busy than the workload has cores.",
     "too-noisy": "The steps vary too much, or are too few, to judge the change.",
     "trace-ended-early": "The trace stops before the workload did.",

@@ -1,6 +1,7 @@
 """Put a summary's headline figures into sentences."""
 
 import shlex
+from collections import Counter
 
 from sidecar.core.units import counted, rate_text, share_text, size_text, time_text
 from sidecar.report.model import switches
@@ -77,8 +78,14 @@ def _costliest_kernel(summary: Summary) -> str | None:
 def _longest_ranges(summary: Summary) -> str | None:
     timed = [each for each in summary.ranges if each.total_ns]
     longest = sorted(timed, key=lambda each: -(each.total_ns or 0))[:RANGES_NAMED]
-    names = fitted((each.path[-1] for each in longest), LONGEST_NAME)
-    named = [f"{names[each.path[-1]]} ({each.count:,} in {time_text(each.total_ns)})" for each in longest]
+    uses = Counter(each.path[-1] for each in longest)
+    # Only their parents tell namesakes apart.
+    titles = [" > ".join(each.path[-2:]) if uses[each.path[-1]] > 1 else each.path[-1] for each in longest]
+    names = fitted(titles, LONGEST_NAME)
+    named = [
+        f"{names[title]} ({each.count:,} in {time_text(each.total_ns)})"
+        for title, each in zip(titles, longest, strict=True)
+    ]
     return f"The longest NVTX ranges: {', '.join(named)}" if named else None
 
 

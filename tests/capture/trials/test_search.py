@@ -74,15 +74,26 @@ def test_each_winner_is_kept_and_the_next_goes_on_top():
     assert trials.CONVERGENCE in trials.notes(answer.tried)
 
 
-def test_a_small_gain_must_show_twice_and_beat_the_noise():
+def test_a_small_gain_must_show_three_times():
     assert tried({"": ran(100), "tf32": [ran(90), ran(99)]}, "tf32")[1] == [("tf32", "within-noise", False)]
-    assert tried({"": ran(100), "tf32": [ran(90), ran(91)]}, "tf32")[1] == [("tf32", "faster", True)]
+    assert tried({"": ran(100), "tf32": [ran(90), ran(91), ran(90)]}, "tf32")[1] == [("tf32", "faster", True)]
     answer, outcomes, _ = tried({"": [ran(100), ran(120), ran(110), ran(91)], "tf32": ran(90)}, "tf32")
     assert outcomes == [("tf32", "within-noise", False)]
     assert trials.conclusion(answer.tried) == "Nothing found, but the times vary too much to rule a gain out."
     assert trials.notes(answer.tried)[0].startswith("As it is, a step took from 91 ms to 120 ms.")
     answer, _, _ = tried({"": ran(100), "tf32": ran(99)}, "tf32")
     assert trials.conclusion(answer.tried) == "Nothing found: no trial made it faster with the same results."
+
+
+@pytest.mark.parametrize("calm_ms", [84, 50])
+def test_a_machine_that_calms_down_is_not_taken_for_a_gain(calm_ms):
+    script = {"": [ran(100), ran(100), ran(calm_ms)], "1": ran(calm_ms)}
+    assert tried(script, variables=[("UNUSED", "1")])[1] == [("UNUSED=1", "within-noise", False)]
+
+
+def test_a_clear_gain_is_kept_when_the_budget_ends_before_it_is_confirmed():
+    answer, outcomes, _ = tried({"": [ran(100), ran(100), Ran(ending="cut")], "bf16": ran(50)}, "bf16", budget_s=200)
+    assert (answer.exit_code, outcomes) == (0, [("bf16", "faster", True)])
 
 
 def test_on_a_noisy_machine_runs_take_turns_until_a_gain_is_beyond_doubt():
@@ -97,12 +108,12 @@ def test_on_a_noisy_machine_runs_take_turns_until_a_gain_is_beyond_doubt():
 
 
 def test_one_disturbed_baseline_does_not_swell_the_gain():
-    answer, _, _ = tried({"": [ran(30), ran(45), ran(30)], "cuda-graphs": ran(12)}, "cuda-graphs")
+    answer, _, _ = tried({"": [ran(30), ran(45), ran(30), ran(30)], "cuda-graphs": ran(12)}, "cuda-graphs")
     assert answer.tried.trials[0].speedup == 2.5
 
 
 def test_the_noise_of_the_unchanged_program_does_not_hide_a_gain_on_top_of_a_winner():
-    script = {"": [ran(180), ran(220), ran(200)], "no-debugging": [ran(41), ran(39), ran(40)]}
+    script = {"": list(map(ran, (180, 220, 200, 200))), "no-debugging": list(map(ran, (41, 39, 40)))}
     script["no-debugging+bf16"] = ran(35)
     answer, _, _ = tried(script, "no-debugging", "bf16")
     assert [(each.step_ns, each.speedup) for each in answer.tried.accepted] == [(40 * MS, 5), (35 * MS, 200 / 35)]

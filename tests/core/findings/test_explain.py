@@ -167,3 +167,10 @@ def test_the_troubleshooting_page_is_current():
     assert MEANINGS.keys() == REMEDIES.keys()
     page = call(sys.executable, REPOSITORY / "scripts/troubleshooting.py").stdout
     assert page == (REPOSITORY / "docs/troubleshooting.md").read_text()
+
+
+def test_a_code_is_explained_unless_a_file_has_its_name():
+    assert "[cupti-unsafe] Mode live cannot use this version" in sidecar("explain", "[cupti-unsafe]").stdout
+    assert "docs/causes.md" in sidecar("explain", "allocation").stdout
+    Path("allocation").write_text("all is well")
+    assert "No known error" in sidecar("explain", "allocation").stdout

@@ -114,6 +114,12 @@ def test_a_new_code_needs_no_words_of_its_own(capsys):
     assert "CPU fan noise 50%" in report_page.render(Analysis(summary))
 
 
+def test_ranges_of_one_name_are_told_apart_by_their_parents(capsys):
+    ranges = [Range(path=["step", "load"], count=4, total_ns=9 * 10**6), Range(path=["load"], count=1, total_ns=10**6)]
+    shown = end_of_run(Summary(source=Source(kind="nsys"), ranges=ranges), capsys)
+    assert shown[0] == "The longest NVTX ranges: step > load (4 in 9 ms), load (1 in 1 ms)"
+
+
 def test_a_capture_with_no_causes_still_gives_its_answer(capsys):
     ranges = [Range(path=[name], count=4, total_ns=ns) for name, ns in (("load", 10**6), ("step", 9 * 10**6))]
     shown = end_of_run(Summary(source=Source(kind="nsys"), ranges=ranges), capsys)
