@@ -1,6 +1,7 @@
 // Give the real nsys's library the records of many calls, as CUPTI would. This program is its driver and its CUPTI too.
 //
-//   fast_calls COUNT [kill]      Link it with -rdynamic. With `kill`, it then rests for a second and kills itself.
+//   fast_calls COUNT [kill]      Link it with -rdynamic. With `kill`, it pauses before its last calls, rests for a
+//                                second after them, and kills itself.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <signal.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 enum { RUNTIME_CALL = 5, GET_DEVICE = 17, NO_MORE_RECORDS = 12, TABLE_SLOTS = 512, PAUSE_US = 12000 };
+enum { LAST_CALLS = 600, BEFORE_LAST_US = 300000 };  // This outlasts a tick, so nsys gets the last calls apart.
 struct call { uint32_t kind, id; uint64_t start, end; uint32_t process, thread, correlation, result; };
 
 static void (*request)(struct call **buffer, size_t *size, size_t *most_records);
@@ -71,7 +73,12 @@ int main(int count, char **words) {
   void *injection = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
   ((int (*)(void))dlsym(injection, "InitializeInjection"))();
   uint32_t pid = getpid(), wanted = atoi(words[1]);
+  int pauses_due = count > 2;
   for (uint32_t made = 0; made < wanted; usleep(PAUSE_US)) {
+    if (pauses_due && wanted - made <= LAST_CALLS) {
+      pauses_due--;
+      usleep(BEFORE_LAST_US);
+    }
     struct call *buffer;
     size_t size, used = 0;
     request(&buffer, &size, &(size_t){0});

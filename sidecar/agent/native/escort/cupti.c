@@ -34,6 +34,7 @@ static struct {
 static struct { request *request; completion *complete; clock_reading *_Atomic clock; } nsys;
 static struct { uint8_t *bytes; size_t size, used; } gathered;
 static pthread_mutex_t gathering = PTHREAD_MUTEX_INITIALIZER;
+static bool has_given_records;  // `gathering` guards this, which covers the time since the last tick.
 static bool is_attached;  // `ticking` guards this. CUPTI must not be called once nsys has finalized it.
 static _Atomic bool passes_at_once;
 
@@ -51,6 +52,7 @@ static int complete_gathered(const void *unused) {
 
 static void hand_over(void) {
   if (gathered.bytes) send_courier(complete_gathered);
+  if (gathered.used) has_given_records = true;
   gathered.bytes = NULL;
   gathered.size = gathered.used = 0;
 }
@@ -148,6 +150,23 @@ static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t 
   pass_on_what_is_due(passes_at_once || is_exiting ? HAND_OVER : GATHER);
 }
 
+// nsys may write the end of one buffer only when another comes. So a process that has gone quiet gives it empty ones.
+static void nudge(void) {
+  enum { NUDGES = 2 };
+  static int nudges_due;
+  if (own->flags & NSYS_FAILED) return;
+  pthread_mutex_lock(&gathering);
+  if (has_given_records) {
+    has_given_records = false;
+    nudges_due = NUDGES;
+  } else if (nudges_due && !gathered.bytes) {
+    nudges_due--;
+    nsys.request(&gathered.bytes, &gathered.size, &(size_t){0});
+    hand_over();
+  }
+  pthread_mutex_unlock(&gathering);
+}
+
 // A buffer fills in less than a tick while the process works.
 static bool is_quiet(void) { return bytes_lent() && now() > last_loan_time() + 2 * TICK_US * 1000ULL; }
 
@@ -160,6 +179,7 @@ int tick_cupti(const void *unused) {
   if (!(own->flags & CANNOT_FLUSH) || asked != own->flushes_done || is_quiet()) cupti.flush(0);
   uint64_t delivered = delivered_until();
   pass_on_what_is_due(HAND_OVER);
+  nudge();
   spare_delivered(delivered);
   own->delivered_until = last_delivered;  // nsys has had a whole tick to write those records to its file.
   if (last_delivered >= asked) own->flushes_done = asked;
