@@ -1,8 +1,10 @@
 import contextlib
 import fcntl
+import importlib.util
 import os
 import shutil
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -129,6 +131,13 @@ def programs(tmp_path_factory):
     ]
     assert [build.wait() for build in builds] == [0] * len(names)
     return {name: folder / name for name in names}
+
+
+@pytest.fixture
+def endless():
+    if not importlib.util.find_spec("torchvision"):
+        pytest.skip("there is no torchvision")
+    return [sys.executable, WORKLOADS / "endless.py"]
 
 
 @pytest.fixture(scope="session")

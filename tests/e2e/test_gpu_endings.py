@@ -1,28 +1,12 @@
 """Stop, kill and crash programs on a real GPU, and hold their reports against what they really did."""
 
-import importlib.util
-import re
-import sys
-
 import pytest
 
-from tests.conftest import WORKLOADS
 from tests.support.command import SIDECAR, Live, only_bundle, sidecar
-from tests.support.gpu import MARKS
+from tests.support.gpu import MARKS, step_times
 
 pytestmark = MARKS
 MODES = {"trace": [], "live": ["--mode=live", "--duration=5m"]}
-
-
-@pytest.fixture
-def endless():
-    if not importlib.util.find_spec("torchvision"):
-        pytest.skip("there is no torchvision")
-    return [sys.executable, WORKLOADS / "endless.py"]
-
-
-def step_times(text):
-    return [float(time) for time in re.findall(r"(?m)^[0-9]+ ([0-9]+\.[0-9]+)$", text)]
 
 
 @pytest.mark.parametrize("way", ["_exit", "abort", "term", "kill"])

@@ -1,8 +1,5 @@
 """Kill nsys with its workload on a real GPU, as `docker kill` does, and hold the spare copy against the truth."""
 
-import importlib.util
-import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +8,11 @@ import pytest
 from sidecar.core.bundle import spare_copy
 from sidecar.core.bundle.scratch import Capture
 from sidecar.report.analysis.opening import Opener
-from tests.conftest import WORKLOADS
 from tests.support.command import SIDECAR, Live, only_bundle, sidecar
 from tests.support.faults import kill_as_a_container
-from tests.support.gpu import MARKS
+from tests.support.gpu import MARKS, step_times
 
 pytestmark = MARKS
-
-
-@pytest.fixture
-def endless():
-    if not importlib.util.find_spec("torchvision"):
-        pytest.skip("there is no torchvision")
-    return [sys.executable, WORKLOADS / "endless.py"]
 
 
 def test_a_training_run_that_is_killed_with_nsys_lacks_at_most_its_last_second(endless):
@@ -31,7 +20,7 @@ def test_a_training_run_that_is_killed_with_nsys_lacks_at_most_its_last_second(e
         live.expect("\n150 ")
         kill_as_a_container(live.process.pid)
         live.finish()
-    times = [float(time) for time in re.findall(r"(?m)^[0-9]+ ([0-9]+\.[0-9]+)$", live.text)]
+    times = step_times(live.text)
     bundle = only_bundle()
     assert sum(time < times[-1] - 1 for time in times) <= bundle.summary["steps"]["count"] <= len(times) + 1
     assert bundle.codes == {"workload-killed", "killed-before-finalize", "from-spare-copy"}

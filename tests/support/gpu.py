@@ -1,5 +1,7 @@
 """Hold what the tests on a real GPU share."""
 
+import re
+
 import pytest
 
 from sidecar.agent.probes.gpu_probe import visible_gpus
@@ -14,3 +16,8 @@ BYTES_A_ROUND = 21 * 2**26  # It reads this many, and writes as many.
 
 def per_model(bundle, key="kernel_count"):
     return {name: bundle.ranges[name][key] for name in TRUTH if name in bundle.ranges}
+
+
+def step_times(text):
+    """Give the time that endless.py printed for each step."""
+    return [float(time) for time in re.findall(r"(?m)^[0-9]+ ([0-9]+\.[0-9]+)$", text)]
