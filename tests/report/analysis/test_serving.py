@@ -68,6 +68,38 @@ def test_vllms_prefill_and_decode_are_told_apart_and_a_wait_for_requests_is_neit
     assert decode["dram_bytes_per_token"] is None
 
 
+@pytest.mark.parametrize(
+    ("prefills", "first_tokens"),
+    [
+        pytest.param([(2048, 1), (2048, 1), (904, 1)], 1, id="in three parts"),
+        pytest.param([(2048, 1), (2048, 1)], 1, id="in two full parts"),
+        pytest.param([(100, 1), (2048, 2), (54, 2)], 1 + 1 + 2, id="beside a running request"),
+        pytest.param([(1024, 1), (1025, 2)], 1 + 2, id="two whole prompts of a round length"),
+    ],
+)
+def test_a_long_prompt_makes_a_token_only_in_its_last_pass(prefills, first_tokens):
+    program = Program()
+    for tokens, requests in (*prefills, *[(1, 1)] * 10):
+        vllm_pass(program, tokens, requests)
+    assert program.summary()["serving"]["generated_tokens"] == first_tokens + 10
+
+
+@pytest.mark.parametrize(
+    ("marker", "prefill", "decode"),
+    [
+        ("sglang::store_kvcache", "step[EXTEND bs=1 toks={}]", "step[DECODE bs=1]"),
+        ("vllm::rotary", "execute_context_1({})_generation_0(0)", "execute_context_0(0)_generation_1(1)"),
+    ],
+)
+def test_a_long_prompt_in_the_ranges_of_a_servers_own_profiler(marker, prefill, decode):
+    program = Program()
+    for name in (prefill.format(8192), prefill.format(500), *[decode] * 10):
+        with program.range(name):
+            compute(program, marker)
+        program.wait()
+    assert program.summary()["serving"]["generated_tokens"] == 11
+
+
 def test_speculation_gets_no_count_since_the_trace_does_not_show_what_was_kept():
     program = Program()
     vllm_pass(program, 300, 1)
@@ -125,6 +157,13 @@ def test_a_real_llama_cpp_agrees_with_its_own_timings_and_is_shown_in_place_of_t
     for text in (console.file.getvalue(), markdown.render(summary)):
         assert "made 385 tokens a second" in text
         assert "The GPU works for" not in text
+
+
+def test_a_real_vllm_that_reads_long_prompts_in_parts_agrees_with_its_client():
+    """It ran with --max-num-batched-tokens 512. Four replies of 20 tokens each answered 4,345 tokens of prompts."""
+    Path("report.live").write_bytes(lzma.decompress((FIXTURES / "vllm-long-prompts.live.xz").read_bytes()))
+    serving = sidecar.open("report.live").summary.serving
+    assert (serving.generated_tokens, serving.prefill.tokens, serving.prefill.passes) == (80, 4345, 11)
 
 
 def serving_with(server="vLLM", batch=4, host=0.05, attention=0.1, prefill_ns=0):

@@ -5,6 +5,7 @@ few numbers for each token and each request, and reads one result back for each 
 agree with each other is never guessed at.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from sidecar.report.model.trace import TO_DEVICE, TO_HOST, Ints, Trace
 INT32, INT64 = 4, 8
 NARROWEST_MODEL = 64  # A token's embedding has at least this many numbers.
 MOST_SEQUENCES = 256  # llama.cpp runs no more at once, so a pass with more results is scoring a text.
+ROUND_LIMIT = 256  # The limits that vLLM and SGLang set on the tokens of a pass are multiples of this.
 OF_VLLM = re.compile(r"execute_context_(?P<prompts>\d+)\((?P<read>\d+)\)_generation_(?P<running>\d+)\((?P<fed>\d+)\)")
 OF_SGLANG = re.compile(r"step\[(?P<kind>[A-Z_0-9]+) bs=(?P<requests>\d+)(?: toks=(?P<read>\d+))?")
 
@@ -25,6 +27,7 @@ class Batch(NamedTuple):
     began: int  # The host began to launch it at this time.
     prompt_tokens: int  # This is 0 in decode.
     generated: int
+    fed: int  # These are all the tokens that went in, of prompts and of running requests.
     done: int | None = None  # Its results had reached the host by this time.
 
 
@@ -64,22 +67,43 @@ def _from_ranges(trace: Trace, pid: int) -> list[Batch]:
         if not batch:
             return []
         batches += [batch] if batch.generated else []
-    return batches
+    return _less_unfinished_prompts(batches)
+
+
+def _less_unfinished_prompts(batches: list[Batch]) -> list[Batch]:
+    """A pass that reaches the server's limit stops within a prompt, and the token sampled for that one is thrown away.
+
+    fed         [ 2048 ] [ 2048 ] [ 904 ] [1] [1]
+    generated       0        0       1     1   1
+    """
+    limit = max((each.fed for each in batches), default=0)
+    if limit % ROUND_LIMIT:
+        return batches
+    corrected = []
+    for batch, following in itertools.zip_longest(batches, batches[1:]):
+        prompt_goes_on = following is not None and following.prompt_tokens > 0
+        is_unfinished = batch.fed == limit and batch.prompt_tokens > 0 and prompt_goes_on
+        corrected.append(batch._replace(generated=batch.generated - 1) if is_unfinished else batch)
+    return corrected
 
 
 def _of_vllm_range(began: int, sign: re.Match[str]) -> Batch | None:
     """Speculation feeds a request several tokens, and the trace does not say how many of them it kept."""
     if sign["fed"] != sign["running"]:
         return None
-    return Batch(began, int(sign["read"]), int(sign["prompts"]) + int(sign["running"]))
+    read = int(sign["read"])
+    running = int(sign["running"])
+    return Batch(began, read, generated=int(sign["prompts"]) + running, fed=read + running)
 
 
 def _of_sglang_range(began: int, sign: re.Match[str]) -> Batch | None:
     """The other kinds speculate, or mix the two without a count."""
     if sign["kind"] == "IDLE":
-        return Batch(began, 0, 0)
+        return Batch(began, 0, generated=0, fed=0)
     if sign["kind"] == "DECODE" or (sign["kind"] == "EXTEND" and sign["read"]):
-        return Batch(began, int(sign["read"] or 0), int(sign["requests"]))
+        read = int(sign["read"] or 0)
+        requests = int(sign["requests"])
+        return Batch(began, read, generated=requests, fed=read or requests)
     return None
 
 
@@ -122,10 +146,10 @@ def _of_vllm(copies: list[Copy]) -> list[Batch]:
         if result:
             # At least one request is reading its prompt. Any other that does is taken to be running.
             prompt_tokens = inputs.tokens - requests + 1 if inputs.tokens > requests else 0
-            batches.append(Batch(inputs.inward[0].launched, prompt_tokens, requests, result.end))
+            batches.append(Batch(inputs.inward[0].launched, prompt_tokens, requests, inputs.tokens, result.end))
         elif batches and inputs is not passes[-1]:  # Start-up rehearses passes, and the last may be cut off.
             return []  # With speculation the result has another size.
-    return batches
+    return _less_unfinished_prompts(batches)
 
 
 def _of_llama_cpp(copies: list[Copy]) -> list[Batch]:
@@ -152,9 +176,9 @@ def _of_llama_cpp(copies: list[Copy]) -> list[Batch]:
         if inputs.outward and inputs.outward[0].size == wanted_in(inputs) * row_bytes:
             wanted = wanted_in(inputs)
             prompt_tokens = inputs.tokens - wanted + 1 if inputs.tokens > wanted else 0
-            batches.append(Batch(began, prompt_tokens, wanted, inputs.outward[0].end))
+            batches.append(Batch(began, prompt_tokens, wanted, inputs.tokens, inputs.outward[0].end))
         elif inputs is not passes[-1]:  # This is an early part of a long prompt.
-            batches.append(Batch(began, inputs.tokens, 0))
+            batches.append(Batch(began, inputs.tokens, generated=0, fed=inputs.tokens))
     return batches
 
 
