@@ -47,6 +47,7 @@ class Search:
         self._baselines = (first.ran, second.ran)
         self._by_chance = functools.cache(self._run_reseeded)
         self._best = Step([], [first.timing, second.timing])
+        self._interruption: KeyboardInterrupt | None = None  # This waits until a clear gain has been noted.
         self.tried = Tried(baseline=_baseline_of(self._best, is_traced=bench.is_traced))
 
     def through(self, candidates: list[Candidate]) -> None:
@@ -62,6 +63,8 @@ class Search:
                 step = f"{time_text(trial.step_ns)} a step, " if trial.step_ns else ""
                 say(f"{trial.name}: {step}{PROGRESS.get(trial.outcome, f'rejected: {trial.reason}')}")
             self.tried.untried.remove(candidate.name)
+            if self._interruption:
+                raise self._interruption
 
     def _try(self, candidate: Candidate) -> Trial:
         below = [each for each in self._best.stack if not _gives_way(each, candidate)]
@@ -99,9 +102,11 @@ class Search:
         while len(step.timings) < DECIDING_RUNS and self._is_ahead_by(step, LEAST_NOISE):
             try:
                 self._repeat_the_best(f"Running it again without {name}")
-            except OutOfTime:
+            except (OutOfTime, KeyboardInterrupt) as ending:
                 if not self._is_clear(step):
                     raise
+                if isinstance(ending, KeyboardInterrupt):
+                    self._interruption = ending
             if self._is_clear(step) or not self._is_ahead_by(step, LEAST_NOISE):
                 break
             again = self._bench.measure(step.stack, f"Confirming {name}")

@@ -96,6 +96,15 @@ def test_a_clear_gain_is_kept_when_the_budget_ends_before_it_is_confirmed():
     assert (answer.exit_code, outcomes) == (0, [("bf16", "faster", True)])
 
 
+@pytest.mark.parametrize(
+    ("ms", "kept", "untried"), [(50, [("bf16", "faster", True)], ["compile"]), (90, [], ["bf16", "compile"])]
+)
+def test_ctrl_c_while_a_gain_is_confirmed_keeps_only_a_clear_one_and_starts_no_other_run(ms, kept, untried):
+    script = {"": [ran(100), ran(100), Ran(ending="interrupted")], "bf16": ran(ms)}
+    answer, outcomes, orders = tried(script, "bf16", "compile")
+    assert (answer.exit_code, outcomes, answer.tried.untried, len(orders)) == (130, kept, untried, 4)
+
+
 def test_on_a_noisy_machine_runs_take_turns_until_a_gain_is_beyond_doubt():
     script = {"": list(map(ran, (98, 64, 70, 88, 66))), "workers": ran(200), "bf16": list(map(ran, (45, 52, 47)))}
 
