@@ -80,21 +80,6 @@ def test_text_files():
     assert (jetson["samples"], jetson["ram_used_max_bytes"]) == (5, 12575 << 20)
 
 
-@pytest.mark.parametrize(
-    ("name", "ms", "code", "share"),
-    [
-        ("healthy", 20.6, "gpu-busy", 0.97),
-        ("sync", 33.3, "host-sync", 0.35),
-        ("pageable", 38.6, "pageable-copy", 0.47),
-        ("malloc", 28.3, "allocation", 0.27),
-    ],
-)
-def test_each_planted_fault_comes_first(name, ms, code, share):
-    summary = summarise(SAMPLES / f"recorded/images-{name}.nsys-rep")
-    assert (summary["steps"]["count"], summary["steps"]["mean_ns"]) == (45, pytest.approx(ms * 1e6, rel=0.06))
-    assert (summary["limits"][0]["code"], summary["limits"][0]["share"]) == (code, pytest.approx(share, abs=0.05))
-
-
 def test_a_real_backward_pass_counts_for_its_range():
     ranges = summarise(SAMPLES / "public/rtx3070ti-pytorch-steps.nsys-rep")["ranges"]
     for name, count, ns in (("Warm-up Step 2", 1978, 217_191_974), ("Backward", 6642, 760_790_753)):

@@ -13,6 +13,10 @@ RECORDINGS = FIXTURES / "recordings"
 @pytest.mark.parametrize(
     ("name", "ms", "code", "share"),
     [
+        ("healthy", 20.6, "gpu-busy", 0.97),
+        ("sync", 33.3, "host-sync", 0.35),
+        ("pageable", 38.6, "pageable-copy", 0.47),
+        ("malloc", 28.3, "allocation", 0.27),
         ("loader", 178.7, "input-wait", 0.88),
         ("fp32", 85.2, "no-tensor-cores", 0.76),
         ("checkpoint", 49.9, "periodic-stall", 0.59),
