@@ -15,7 +15,7 @@ from sidecar.core.errors import SidecarError
 from sidecar.core.host import driver
 from sidecar.core.kit import agent, cache, choose, fetch, nsight
 from tests.support import images
-from tests.support.command import REPOSITORY, call, lacking
+from tests.support.command import REPOSITORY, call, eventually, lacking
 
 pytest_plugins = [
     "tests.support.compose",
@@ -138,6 +138,19 @@ def endless():
     if not importlib.util.find_spec("torchvision"):
         pytest.skip("there is no torchvision")
     return [sys.executable, WORKLOADS / "endless.py"]
+
+
+@pytest.fixture
+def other_sampler(nsys):
+    """Hold the counters of a real GPU with no pause, as another profiler would."""
+    flags = ["--gpu-metrics-devices=all", "--trace=none", "--sample=none", "--output=other"]
+    script = "touch sampling; while [ ! -e enough ]; do sleep 0.1; done"
+    with subprocess.Popen([nsys.program, "profile", *flags, "sh", "-c", script], stdout=subprocess.DEVNULL):
+        try:
+            eventually(Path("sampling").exists, 20)
+            yield
+        finally:
+            Path("enough").touch()
 
 
 @pytest.fixture(scope="session")

@@ -2,14 +2,13 @@
 
 import importlib.util
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.conftest import WORKLOADS
-from tests.support.command import SIDECAR, Live, bundles, call, eventually, exported, only_bundle, sidecar
+from tests.support.command import SIDECAR, Live, bundles, call, exported, only_bundle, sidecar
 from tests.support.gpu import BYTES_A_ROUND, MARKS, PRINTED, RUN, TRUTH, per_model
 
 pytestmark = MARKS
@@ -134,18 +133,6 @@ def test_a_language_model():
     assert result.stdout.count("tokens/s") == 2
     assert only_bundle().ranges["reply"]["count"] == 2
     assert only_bundle().ranges["reply"]["kernel_count"] > 10_000
-
-
-@pytest.fixture
-def other_sampler(nsys):
-    flags = ["--gpu-metrics-devices=all", "--trace=none", "--sample=none", "--output=other"]
-    script = "touch sampling; while [ ! -e enough ]; do sleep 0.1; done"
-    with subprocess.Popen([nsys.program, "profile", *flags, "sh", "-c", script], stdout=subprocess.DEVNULL):
-        try:
-            eventually(Path("sampling").exists, 20)
-            yield
-        finally:
-            Path("enough").touch()
 
 
 def test_beside_another_sampler(gpu_image, other_sampler):

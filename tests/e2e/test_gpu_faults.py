@@ -54,18 +54,23 @@ def test_the_second_try_of_nsys_records_every_kernel(nsys, programs):
     assert (result.returncode, tried.exists(), per_model(only_bundle())) == (0, True, TRUTH), result.stderr
 
 
-def test_a_refused_or_killed_watch_leaves_no_nsys(nsys, tmp_path, monkeypatch):
-    def left(name):
-        return [line for line in marked(f"SIDECAR_LOCKS={tmp_path / name}").values() if "nsys" in line]
+@pytest.fixture
+def nsys_left(tmp_path, monkeypatch):
+    """Give a function that lists the nsys processes that this test's sidecars started."""
+    monkeypatch.setenv("SIDECAR_LOCKS", str(tmp_path / "locks"))
+    return lambda: [line for line in marked(f"SIDECAR_LOCKS={tmp_path / 'locks'}").values() if "nsys" in line]
 
+
+def test_a_watch_that_the_driver_refuses_leaves_no_nsys(nsys, other_sampler, nsys_left):
+    assert "[counters-in-use]" in sidecar(*WATCH, f"--nsys={nsys.program}", "--duration=1s").stderr
+    eventually(lambda: not nsys_left(), 10)
+
+
+def test_a_killed_watch_leaves_no_nsys(nsys, nsys_left):
     watch = [*WATCH, f"--nsys={nsys.program}"]
-    monkeypatch.setenv("SIDECAR_LOCKS", str(tmp_path / "first"))
     with Live(*SIDECAR, *watch) as live:
         live.expect("of peak")
-        assert left("first")
-        monkeypatch.setenv("SIDECAR_LOCKS", str(tmp_path / "second"))  # So it is the driver that refuses.
-        assert "[counters-in-use]" in sidecar(*watch, "--duration=1s").stderr
-        eventually(lambda: not left("second"), 10)
+        assert nsys_left()
         os.kill(live.process.pid, signal.SIGKILL)
-    eventually(lambda: not left("first"), 20)
+    eventually(lambda: not nsys_left(), 20)
     eventually(lambda: "of peak" in sidecar(*watch, "--duration=1s").stdout, 15)  # The driver frees them a bit later.

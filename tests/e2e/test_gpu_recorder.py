@@ -39,7 +39,8 @@ def test_a_server_with_a_graph_keeps_its_tokens_through_many_windows():
     with Live(*SIDECAR, "run", "--mode=live", "--delay=30s", "--every=2s", "--duration=0.3s", "--", *server) as live:
         eventually(lambda: len(bundles()) >= 20, 180)
         assert live.process.poll() is None
-    assert [(each.codes, each.summary["gpu"]["kernel_count"] > 0) for each in bundles()[:20]] == [(set(), True)] * 20
+    summaries = [each.summary for each in bundles()[:20]]
+    assert [(each["findings"], each["gpu"]["kernel_count"] > 0) for each in summaries] == [([], True)] * 20
 
 
 @pytest.fixture(scope="module")
