@@ -73,7 +73,11 @@ def setting(summary: Summary) -> list[str]:
 
 def _spread(steps: Steps) -> str:
     source = f"the range {steps.range}" if steps.range else "kernels that repeat"
-    compiling = f" {counted(steps.compiling_count, 'steady step')} compiled." if steps.compiling_count else ""
+    compiling = (
+        f" {counted(steps.compiling_count, 'steady step')} compiled or loaded new kernels."
+        if steps.compiling_count
+        else ""
+    )
     covered = f" The steps hold {share_text(steps.covered_fraction)} of the GPU's work."
     return (
         f"Steps, found from {source}: mean {time_text(steps.mean_ns)}, median {time_text(steps.median_ns)}, p99 "

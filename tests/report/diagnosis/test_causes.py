@@ -335,6 +335,11 @@ def test_a_long_gap_is_never_blamed_on_launches(has_calls):
     assert program.summary()["limits"][0]["code"] == ("compilation" if has_calls else "unexplained")
 
 
+def test_a_load_with_no_compiler_in_sight_is_not_said_to_compile():
+    program = trained(lambda program, _: (program.call("cuLibraryLoadData", 30_000), program.launch("ready", 5)))
+    assert program.summary()["limits"][0]["message"].startswith("The program loads new kernels in ")
+
+
 def test_the_gap_after_a_copy_in_the_start_up_is_still_counted():
     program = Program()
     program.copy(TO_DEVICE, 10**7, 800, PAGEABLE)

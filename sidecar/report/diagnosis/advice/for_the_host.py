@@ -21,7 +21,10 @@ READ_LESS = {
     "pytorch": "Collect the results on the GPU and do {read} once, or launch the next batch before it.",
     "jax": "Keep the value on the device, and move {read} out of the loop or do it every few steps.",
     "cupy": "Keep the value in a CuPy array, and move {read} out of the loop.",
-    "vllm": "Start the server with --async-scheduling, which prepares the next step while this one runs.",
+    "vllm": (
+        "Serve more requests at once. Unless its log says that asynchronous scheduling is enabled, also give it "
+        "--async-scheduling, which prepares the next step while this one runs."
+    ),
     "sglang": "Leave the overlap scheduler on: drop --disable-overlap-schedule.",
     "server": "Serve more requests at once, so that each wait is for more tokens.",
     "cuda": "Keep the value on the GPU, or launch the next work before you call {call} for this result.",
@@ -186,6 +189,9 @@ ADVICE = {
         for_all(REMEDIES["cpu-throttled"]),
     ),
     "compilation": Advice(f"The program {COMPILING}", STATIC_SHAPES),
+    "compilation/load": Advice(
+        "The program loads new kernels{steps:in steps} after start-up, for {time}.", STATIC_SHAPES
+    ),
     "compilation/xla": Advice(f"XLA {COMPILING}", STATIC_SHAPES),
     "compilation/triton": Advice(
         f"Triton {COMPILING}",

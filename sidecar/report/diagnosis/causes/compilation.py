@@ -60,7 +60,9 @@ def evidence(run: Run, mine: Nodes) -> Evidence:
     kinds["cudnn-attention"] = _leading_up_to(run, run.kernels(CUDNN_ATTENTION.search))
     capturing = run.calls_named("Capture|GraphInstantiate")
     kinds["graph"] = graph.select(calls=capturing, host=(capturing | after(capturing))[graph.host.call])
-    kind = next((name for name, nodes in kinds.items() if graph.is_most_of(nodes, mine)), "")
+    # A load alone shows no compiler: cuBLAS loads a ready kernel when a shape first needs it.
+    otherwise = "" if graph.is_most_of(run.in_code(ANY_COMPILER), mine) else "load"
+    kind = next((name for name, nodes in kinds.items() if graph.is_most_of(nodes, mine)), otherwise)
     loads = mine.calls & graph.calls_that(Does.LOAD)
     steps = run.steps_mostly_in(mine)
     least = edits.NO_EDIT if steps < FEWEST_TO_GO_ON else None
